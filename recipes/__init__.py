@@ -1,0 +1,1 @@
+"""Training scripts, their settings, run folders, reports and the command line."""

@@ -1,0 +1,1 @@
+def run_recipe(train): pass

@@ -1,0 +1,147 @@
+"""From what a user typed to checked `Settings`: schema defaults, then the preset, then the user's own values."""
+
+import functools
+import hashlib
+import importlib.resources
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pydantic
+import yaml
+
+from torchrl_explore.envs.families import env_family
+from torchrl_explore.errors import SettingError, require, require_choice, unknown
+from torchrl_explore.names import canonical_bonus
+from torchrl_explore.recipes.settings import ADJUSTABLE, Section, Settings, noise_kinds
+
+Flat = dict[str, Any]  # Values by dotted key.
+NAMED_SECTIONS = ("bonus", "noise")  # `bonus=icm` is short for `bonus.name=icm`.
+LONGEST_FOLDER_NAME = 120
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> Flat:
+    """Nested or dotted keys as dotted ones, with the names of bonuses and noises in their one spelling."""
+    flat: Flat = {}
+    for name, value in tree.items():
+        key = f"{prefix}{name}".strip()
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{key}.")
+        elif key in ("bonus", "bonus.name"):
+            parts = re.split(r"([+*])", str(value or "none"))
+            flat["bonus.name"] = "".join(canonical_bonus(part.strip()) for part in parts)
+        elif key in ("noise", "noise.name"):
+            flat["noise.name"] = noise_kinds(value)
+        elif value is not None or not isinstance(getattr(Settings(), key, None), Section | dict):  # `agent:` left empty
+            flat[key] = value.strip() if isinstance(value, str) and key == "env" else value
+    return flat
+
+
+def nest(flat: Flat) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for key, value in flat.items():
+        *path, name = key.split(".")
+        node = tree
+        for part in path:
+            node = node.setdefault(part, {})
+            if not isinstance(node, dict):
+                raise unknown("setting", key, known_keys())
+        node[name] = value
+    return tree
+
+
+def known_keys() -> list[str]:
+    return [*NAMED_SECTIONS, *flatten(Settings().model_dump())]
+
+
+class UniqueKeyLoader(yaml.SafeLoader):
+    """PyYAML would silently keep the last of two equal keys."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for index, key in enumerate(keys):
+            if key in keys[:index]:
+                raise yaml.YAMLError(f"'{key}' is set twice (line {node.value[index][0].start_mark.line + 1})")
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml(path: Any) -> dict[str, Any]:
+    """A YAML mapping from a path or package resource. Only plain data is built, so a file can run no code."""
+    try:
+        tree = yaml.load(path.read_bytes(), UniqueKeyLoader) or {}
+    except (OSError, yaml.YAMLError) as error:
+        raise SettingError(f"cannot read '{path}': {' '.join(str(error).split())}") from error
+    require(isinstance(tree, dict), f"'{path}' must hold lines of the form 'key: value'")
+    return tree
+
+
+@functools.cache
+def packaged(name: str) -> dict[str, Any]:
+    return read_yaml(importlib.resources.files("torchrl_explore.recipes.configs") / f"{name}.yaml")
+
+
+def conditional(files: list[dict[str, Any]], key: str, value: str) -> Iterator[Flat]:
+    """The sections under `when:` whose heading, such as `bonus=icm,rnd`, matches."""
+    for file in files:
+        for heading, section in file.get("when", {}).items():
+            name, _, choices = heading.partition("=")
+            if name == key and value in choices.split(","):
+                yield flatten(section)
+
+
+def compose(given: Flat) -> Settings:
+    defaults = Settings()
+    preset = str(given.get("preset", defaults.preset)).strip().lower()
+    require_choice("preset", preset, ("fast", "paper"))
+    family = env_family(str(given.get("env", defaults.env)))
+    require((family, preset) != ("gymnasium", "paper"), "preset=paper covers the papers' envs: MiniGrid, Atari and the maze")
+    files = [packaged("common"), packaged(f"preset/{family}_{preset}")]
+    flat: Flat = {}
+    for file in files:
+        flat |= flatten({key: value for key, value in file.items() if key != "when"})
+    for section in conditional(files, "bonus", given.get("bonus.name", defaults.bonus.name)):
+        flat |= section
+    for section in conditional(files, "algorithm", str((flat | given).get("algorithm", defaults.algorithm)).lower()):
+        flat |= section
+    return validate(flat | given)
+
+
+def validate(flat: Flat) -> Settings:
+    try:
+        return Settings.model_validate(nest(flat))
+    except pydantic.ValidationError as error:
+        raise explain(error, flat) from None
+
+
+def explain(error: pydantic.ValidationError, flat: Flat, prefix: str = "") -> SettingError:
+    """Pydantic's first complaint, as one line in the user's terms."""
+    problem = error.errors()[0]
+    key = prefix + ".".join(map(str, problem["loc"]))
+    key = next((name for name in flat if f"{key}.".startswith(f"{name}.") or name.startswith(f"{key}.")), key)
+    if problem["type"] == "extra_forbidden":
+        same_name = [known for known in known_keys() if known.endswith(f".{key}")]
+        return SettingError(f"unknown setting '{key}'; did you mean {', '.join(same_name)}?") if same_name else unknown("setting", key, known_keys())
+    message = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    return SettingError(f"{key}={flat.get(key, problem['input'])}: {message}" if problem["loc"] else message)
+
+
+def defining(flat: Flat) -> Flat:
+    """The settings that say which run this is."""
+    return {key: value for key, value in flat.items() if key.split(".")[0] not in ADJUSTABLE}
+
+
+def folder_name(given: Flat, settings: Settings) -> Path:
+    """A stable, readable place for a run: `<env>/<bonus and what else was given>/seed<n>`."""
+    values = flatten(settings.model_dump())
+    rest = sorted(defining(given).keys() - {"env", "seed", "bonus.name", "noise.name"})
+    parts = [settings.bonus.name, "+".join(settings.noise.name) or "no_noise"]
+    parts += [f"{key}={values[key]:g}" if isinstance(values[key], float) else f"{key}={values[key]}" for key in rest]
+    return Path(safe_name(settings.env), safe_name(",".join(parts)), f"seed{settings.seed}")
+
+
+def safe_name(text: str) -> str:
+    name = re.sub(r"[^\w=+,.-]+", "_", text)
+    if len(name) <= LONGEST_FOLDER_NAME:
+        return name
+    return f"{name[: LONGEST_FOLDER_NAME - 9]}~{hashlib.sha256(text.encode()).hexdigest()[:8]}"

@@ -1,0 +1,12 @@
+# Applies before every preset. A section under `when` applies if its heading matches the run.
+when:
+  algorithm=vmpo:
+    entropy_coeff: 0.0
+  algorithm=dqn:
+    num_envs: 8
+    rollout_length: 16
+    minibatch_size: 128
+    log_every: 2048
+    lr: 1.0e-3
+    max_grad_norm: 10
+    agent: {recurrent_size: 0, share_belief: false, value_momentum: null}

@@ -1,0 +1,71 @@
+"""On-policy training with any bonus or none: PPO, or V-MPO under `algorithm=vmpo`. Copy it and edit the loop."""
+
+from torchrl.data import LazyTensorStorage, ReplayBuffer, SamplerWithoutReplacement
+from torchrl.objectives import ClipPPOLoss, LossModule
+
+from torchrl_explore import Agent, TwoStreamGAE, VMPOLoss
+from torchrl_explore.objectives.optimizer import Optimizer, window_length, windows
+from torchrl_explore.recipes import build, cli
+from torchrl_explore.recipes.collecting import make_collector
+from torchrl_explore.recipes.learner import Learner
+from torchrl_explore.recipes.run import Run
+from torchrl_explore.recipes.settings import Settings
+
+
+def make_loss(settings: Settings, agent: Agent) -> LossModule:
+    coefficients = {"critic_coeff": settings.critic_coeff, "entropy_coeff": settings.entropy_coeff}
+    if settings.algorithm == "vmpo":
+        return VMPOLoss(agent, **settings.vmpo.model_dump(), **coefficients)
+    return ClipPPOLoss(
+        agent,
+        agent.critic,  # The value head alone, so that the trunk runs once.
+        clip_epsilon=settings.ppo.clip,
+        normalize_advantage=settings.ppo.normalize_advantage,
+        loss_critic_type="l2",
+        log_explained_variance=False,
+        functional=False,
+        **coefficients,
+    )
+
+
+def train(run: Run) -> None:
+    settings, env = run.settings, run.env
+    agent = build.policy(settings, env)
+    bonus, normalizer = build.bonus(settings, env, agent), build.normalizer(settings, run.device)
+    collector = make_collector(settings, env, agent, run.postproc(bonus, normalizer))
+    advantage = TwoStreamGAE(
+        agent.next_value,
+        gamma=settings.gamma,
+        intrinsic_gamma=settings.bonus.discount,
+        lmbda=settings.gae_lambda,
+        extrinsic_weight=settings.extrinsic_weight,
+        intrinsic_episodic=settings.bonus.episodic,
+        clip_reward=settings.clip_reward,
+        life_loss_terminal=settings.life_loss_terminal,
+    )
+    loss = make_loss(settings, agent).to(run.device)
+    optimizer = Optimizer(settings.lr, settings.max_grad_norm, eps=1e-5).to(run.device)
+    learner = Learner(loss, optimizer, bonus)
+
+    keys = [*agent.training_keys, *bonus.batch_keys]
+    length = max(1, bonus.sequence_length, settings.agent.sequence_length if agent.belief else 1)
+    rows = settings.frames_per_batch // window_length(settings.rollout_length, length)
+    buffer = ReplayBuffer(
+        storage=LazyTensorStorage(rows, device=run.device),
+        sampler=SamplerWithoutReplacement(drop_last=True),
+        batch_size=min(rows, max(1, rows * settings.minibatch_size // settings.frames_per_batch)),
+    )
+
+    parts = {"policy": agent, "bonus": bonus, "normalizer": normalizer, "loss": loss, "optimizer": optimizer}
+    for batch in run.batches(collector, **parts):
+        agent.rescale_targets(advantage(batch, run.bonus_weight))
+        bonus.observe(batch)
+        buffer.empty()
+        buffer.extend(windows(batch.select(*keys, strict=False), length))
+        for epoch in range(settings.epochs):
+            for minibatch in buffer:
+                run.record(learner.step(minibatch, train_bonus=epoch < bonus.epochs))
+
+
+if __name__ == "__main__":
+    cli.run_recipe(train)

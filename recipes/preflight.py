@@ -1,0 +1,66 @@
+"""Finds what would stop a run by building it with one env, before anything is written."""
+
+import importlib.util
+from pathlib import Path
+
+import psutil
+import torch
+from torch import nn
+
+from torchrl_explore.checkpoints import checkpoint_paths
+from torchrl_explore.errors import SettingError, require
+from torchrl_explore.recipes import build
+from torchrl_explore.recipes.settings import Settings
+
+ROLLOUT_COPIES = 3  # As collected, stacked, and in the replay buffer.
+WEIGHT_COPIES = 4  # With its gradient and Adam's two moments.
+STEP_OVERHEAD = 256  # Bytes of values, log-probabilities and the like.
+
+
+def memory_limit(device: torch.device) -> int:
+    return torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else psutil.virtual_memory().total
+
+
+def require_fits(what: str, size: float, device: torch.device) -> None:
+    limit = memory_limit(device)
+    require(size <= limit, f"{what} would need {size / 1e9:,.1f} GB, and the {device.type} has {limit / 1e9:,.1f} GB of memory")
+
+
+def preflight(settings: Settings) -> Settings:
+    """The settings with the backend that `auto` chose and all of the bonus's options, or a `SettingError`."""
+    device, cpu = build.device(settings), torch.device("cpu")
+    options = build.bonus_options(settings)
+    env = build.env(settings, 1, 0, cpu)
+    stored = ROLLOUT_COPIES * settings.frames_per_batch
+    step_bytes = env.fake_tensordict().bytes() + STEP_OVERHEAD
+    require_fits(f"num_envs={settings.num_envs} × rollout_length={settings.rollout_length}", stored * step_bytes, device)
+    require_fits(f"eval.num_envs={settings.eval.num_envs}", min(settings.eval.num_envs, settings.eval.episodes) * step_bytes, device)
+    if settings.algorithm == "dqn":
+        require_fits(f"dqn.buffer_size={settings.dqn.buffer_size}", settings.dqn.buffer_size * step_bytes, device)
+        require_fits(f"minibatch_size={settings.minibatch_size}", settings.minibatch_size * step_bytes, device)
+
+    def check_weight(module: nn.Module, name: str, weight: nn.Parameter) -> None:
+        require_fits(f"a layer of shape {list(weight.shape)}", WEIGHT_COPIES * weight.nbytes, device)
+
+    # The hook runs before a layer's memory is first touched.
+    with nn.modules.module.register_module_parameter_registration_hook(check_weight):
+        try:
+            build.bonus(settings, env, build.policy(settings, env))
+        except RuntimeError as error:
+            if "allocate" not in str(error):
+                raise
+            raise SettingError(f"the networks do not fit in the {memory_limit(cpu) / 1e9:,.1f} GB of memory") from error
+    if settings.eval.noise is not None:
+        other = build.env(settings, 1, 0, cpu, settings.eval.noise)
+        require(other.action_spec == env.action_spec, "eval.noise adds a TV remote that the policy is not trained with")
+    if settings.init_from is not None:
+        require(checkpoint_paths(Path(settings.init_from).expanduser()), f"init_from='{settings.init_from}' holds no checkpoint")
+    for package in (settings.logger, "ray" if settings.workers and settings.worker_backend == "ray" else None):
+        require(package is None or importlib.util.find_spec(package), f"{package} is not installed: pip install {package}")
+
+    resolved = settings.model_copy(deep=True)
+    resolved.bonus.__pydantic_extra__ = options
+    if env.base_env.backend != "torch":
+        resolved.backend = env.base_env.backend
+    env.close(raise_if_closed=False)
+    return resolved

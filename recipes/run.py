@@ -1,0 +1,224 @@
+"""Everything around a recipe's loop: checks, resuming, metrics, checkpoints, evaluation and stopping."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from torchrl.checkpoint import StopOnSignal
+from torchrl.collectors import Collector
+from torchrl.envs import Compose, Transform
+from tqdm import tqdm
+
+from torchrl_explore.checkpoints import checkpoint_paths, load_checkpoint, save_checkpoint
+from torchrl_explore.errors import SettingError, require
+from torchrl_explore.recipes import build, collecting
+from torchrl_explore.recipes.compose import Flat, compose, folder_name
+from torchrl_explore.recipes.evaluation import evaluate
+from torchrl_explore.recipes.preflight import preflight
+from torchrl_explore.recipes.run_folder import RunFolder
+from torchrl_explore.recipes.tracking import CheckFinite, Tracker, require_finite
+from torchrl_explore.spaces import Spaces
+from torchrl_explore.state import derive_seed
+from torchrl_explore.transforms.coverage import VisitCounts
+
+
+class Interrupted(Exception):
+    """A signal stopped the run after a checkpoint. Its argument is the signal's name."""
+
+
+class Run:
+    """A recipe takes its `settings` and `env` from here, and loops over `batches`.
+
+    Nothing is written until that loop starts, so a bad setting leaves no trace.
+
+    Args:
+        given: the user's settings, by dotted key.
+    """
+
+    def __init__(self, given: Flat) -> None:
+        self.given, asked = given, compose(given)
+        asked.out = asked.out or str("runs" / folder_name(given, asked))
+        self.folder = RunFolder(asked.out)
+        fresh = preflight(asked)
+        self.settings = settings = self.folder.settings_to_resume(fresh, given) or fresh
+        self.device = build.device(settings)
+        torch.set_num_threads(settings.threads or torch.get_num_threads())
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device)
+            torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.conv.fp32_precision = "tf32"
+            torch.backends.cudnn.benchmark = True
+        torch.manual_seed(derive_seed(settings.seed, build.WEIGHTS))
+        self.env = build.env(settings, settings.num_envs, self._env_seed(0), self.device)
+        self.tracker = Tracker(self.env)
+        self.coverage = VisitCounts(settings.coverage_frames)
+        self.seconds = 0.0
+        self.summary: dict[str, Any] = {}
+        self._reports: list[TensorDictBase] = []
+        self._columns: list[str] = []
+
+    @property
+    def frames(self) -> int:
+        return self.tracker.frames
+
+    @property
+    def bonus_weight(self) -> float:
+        return self.settings.bonus.weight_at(self.frames)
+
+    def postproc(self, *transforms: Transform) -> Compose:
+        """`transforms`, after the run's own checks and counts."""
+        return Compose(CheckFinite(), *([self.coverage] if self.settings.coverage_frames else []), *transforms)
+
+    def record(self, report: TensorDictBase) -> None:
+        """Takes a minibatch's losses. Their means go into the batch's row of metrics."""
+        self._reports.append(report)
+
+    def batches(self, collector: Collector, **parts: Any) -> Iterator[TensorDictBase]:
+        """Yields scored batches until the run is over, then evaluates and fills `summary`.
+
+        Args:
+            parts: all that has a `state_dict` to keep, with at least `policy`.
+        """
+        self.collector, self.parts = collector, parts | {"tracker": self.tracker, "coverage": self.coverage}
+        settings = self.settings
+        with contextlib.ExitStack() as stack:
+            stack.callback(collector.shutdown)
+            resuming = bool(checkpoint_paths(self.folder.path))
+            if settings.init_from is not None and not resuming:
+                self._start_from(Path(settings.init_from).expanduser())
+            stack.callback(self.folder.lock().release)
+            self.folder.settings_to_resume(settings, self.given)  # Another run may have come before the lock.
+            stop = stack.enter_context(StopOnSignal())
+            self.folder.rewind_metrics(self._resume() if checkpoint_paths(self.folder.path) else 0)
+            self.folder.write_config(settings, self.given)
+            if not self._finished():
+                self.folder.summary.unlink(missing_ok=True)
+                yield from self._train(stop)
+            if stop.requested:
+                raise Interrupted(stop.signal_name)
+            stop.__exit__(None, None, None)  # All is saved, so a signal may now end the evaluation at once.
+            self._finish()
+
+    def _train(self, stop: StopOnSignal) -> Iterator[TensorDictBase]:
+        settings, logger = self.settings, self._logger()
+        saved_at = lap = time.perf_counter()
+        source = collecting.stream(self.collector)
+        with tqdm(
+            total=settings.frames,
+            initial=self.frames,
+            unit="step",
+            unit_scale=True,
+            disable=not settings.progress,
+            mininterval=0.2 if sys.stderr.isatty() else 10,
+        ) as bar:
+            while not (self._finished() or stop.requested):
+                before, batch = self.frames, next(source)
+                measured = self.tracker.add(batch)
+                yield batch
+                del batch
+                losses = self._mean_losses()
+                self.seconds += time.perf_counter() - lap
+                row = {"frames": self.frames, "seconds": self.seconds} | measured
+                row |= {"bonus_weight": self.bonus_weight, "eval_return": None} | losses
+                due = self._crossed(before, settings.eval.every)
+                if due:
+                    row["eval_return"] = evaluate(settings, self.parts["policy"], self.device)["eval_return"]
+                lap = time.perf_counter()
+                if due or not settings.log_every or self._crossed(before, settings.log_every) or self._finished():
+                    self._log(row, logger)
+                if row["return"] is not None:
+                    bar.set_postfix_str(f"return {row['return']:.3f}", refresh=False)
+                bar.update(min(self.frames, settings.frames) - before)
+                if self._finished() or stop.requested or lap - saved_at >= settings.checkpoint_seconds:
+                    self._save()
+                    saved_at = time.perf_counter()
+
+    def _crossed(self, before: int, interval: int) -> bool:
+        return bool(interval) and before // interval < self.frames // interval
+
+    def _finished(self) -> bool:
+        return self.frames >= self.settings.frames or self.tracker.reached(self.settings.stop_return)
+
+    def _env_seed(self, frames: int) -> int:
+        return derive_seed(self.settings.seed, build.TRAINING, frames)
+
+    def _mean_losses(self) -> dict[str, float]:
+        columns: dict[str, list[torch.Tensor]] = {}
+        for report in self._reports:
+            for name, value in report.items():
+                columns.setdefault(name, []).append(value)
+        self._reports.clear()
+        means = {name: torch.stack(values).float().mean() for name, values in columns.items()}
+        require_finite({f"the loss term '{name}'": mean for name, mean in means.items() if "loss" in name})
+        return {name: means[name].item() for name in sorted(means)}
+
+    def _log(self, row: dict[str, Any], logger: Any) -> None:
+        self._columns = self._columns or list(row)
+        self.folder.append_metrics({name: row.get(name) for name in self._columns})
+        if logger is not None:
+            logger.log_metrics({name: value for name, value in row.items() if value is not None}, step=self.frames)
+
+    def _logger(self) -> Any:
+        if self.settings.logger is None:
+            return None
+        from torchrl.record.loggers import get_logger
+
+        return get_logger(self.settings.logger, str(self.folder.path / self.settings.logger), self.folder.path.name)
+
+    def _save(self) -> None:
+        for name in ("policy", "bonus"):
+            weights = self.parts[name].parameters() if name in self.parts else ()
+            for weight in weights:
+                require_finite({f"the weights of the {name}": weight})
+        state = {
+            "parts": {name: part.state_dict() for name, part in self.parts.items()},
+            "collector": collecting.collector_state(self.collector),
+            "spaces": Spaces.from_env(self.env).state_dict(),
+            "policy_settings": build.policy_settings(self.settings),
+            "bonus_name": self.settings.bonus.name,
+            "seconds": self.seconds,
+            "metrics_size": self.folder.sync_metrics(),
+            "columns": self._columns,
+            "generator": torch.get_rng_state(),
+        }
+        save_checkpoint(self.folder.path, self.frames, state)
+
+    def _resume(self) -> int:
+        state = load_checkpoint(self.folder.path)
+        for name, part in self.parts.items():
+            part.load_state_dict(state["parts"][name])
+        self.seconds, self._columns = state["seconds"], state["columns"]
+        if not collecting.restore_collector(self.collector, state["collector"], self._env_seed(self.frames)):
+            self.tracker.episodes.running = {}
+        torch.manual_seed(self._env_seed(self.frames))  # For the GPU's generator, which is not saved.
+        torch.set_rng_state(state["generator"])
+        return state["metrics_size"]
+
+    def _start_from(self, folder: Path) -> None:
+        """Takes another run's policy and, if it had the same bonus, that bonus and its normaliser."""
+        state = load_checkpoint(folder)
+        same_bonus = state["bonus_name"] == self.settings.bonus.name
+        for name in ("policy", "bonus", "normalizer") if same_bonus else ("policy",):
+            try:
+                self.parts[name].load_state_dict(state["parts"][name])
+            except RuntimeError as error:
+                detail = " ".join(str(error).splitlines()[1].split())[:200]
+                raise SettingError(f"the {name} of init_from='{folder}' does not fit this run's: {detail}") from error
+        self.parts["bonus"].forget()
+
+    def _finish(self) -> None:
+        summary = self.folder.read_summary()
+        options = self.settings.eval.model_dump(exclude={"every"})
+        if summary is None or (summary["frames"], summary["eval"]) != (self.frames, options):
+            summary = {"frames": self.frames, "seconds": self.seconds, "steps_per_second": self.frames / self.seconds}
+            summary |= evaluate(self.settings, self.parts["policy"], self.device) | self.tracker.summary()
+            summary["eval"] = options
+            if self.settings.coverage_frames:
+                rows = (",".join(map(str, row)) + "\n" for row in self.coverage.table().tolist())
+                self.folder.write(self.folder.path / "coverage.csv", "".join(rows))
+            self.folder.write_summary(summary)
+        self.summary = summary

@@ -1,0 +1,195 @@
+"""Every setting of a run, with its type and range. `docs/settings.md` explains them; presets supply tuned values."""
+
+import contextlib
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from torchrl_explore.envs.families import env_family
+from torchrl_explore.errors import require, require_choice
+
+TV_NOISES = ("shuffle", "static", "patch")
+NOISES = (*TV_NOISES, "sticky", "gaussian", "pixels", "on_demand", "brownian")
+SUFFIXES = {"k": "e3", "M": "e6", "m": "e6", "K": "e3"}
+
+
+def whole(value: Any) -> Any:
+    """`1e6`, `1_000_000` and `1M` as numbers. Pydantic then accepts a float only if it is whole."""
+    require(not isinstance(value, bool), "should be a number")
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            return float(re.sub("[kKmM]$", lambda match: SUFFIXES[match[0]], value.strip()))
+    return value
+
+
+def lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def noise_kinds(value: Any) -> list[str]:
+    """`shuffle+sticky`, `shuffle,sticky` and a list all name the same noise."""
+    names = value if isinstance(value, list) else re.split(r"[+,\s]+", str(value or "none").strip())
+    kinds = {str(name).lower().replace("-", "_") for name in names} - {"none"}
+    for kind in kinds:
+        require_choice("noise", kind, ("none", *NOISES))
+    require(len(kinds & set(TV_NOISES)) <= 1, "one TV at a time: choose one of shuffle, static and patch")
+    return [kind for kind in NOISES if kind in kinds]
+
+
+Whole = Annotated[int, BeforeValidator(whole)]
+Count = Annotated[Whole, Field(ge=1)]
+Natural = Annotated[Whole, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Lower = BeforeValidator(lower)
+NoiseKinds = Annotated[list[str], BeforeValidator(noise_kinds)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class NoiseSettings(Section):
+    name: NoiseKinds = []
+    trigger: Natural | Literal["remote"] | None = None
+    patch_size: Count | None = None
+    sticky_probability: Fraction = 0.25
+    sigma: NonNegative = 0.1
+    pixel_probability: Fraction = 0.25
+    density: Fraction = 0.25
+
+
+class BonusSettings(Section):
+    """Other keys are options of the bonus's `from_env`."""
+
+    model_config = ConfigDict(extra="allow")
+    name: str = "repeatable_novelty"
+    weight: NonNegative = 1.0
+    schedule: Annotated[Literal["constant", "linear", "exponential"], Lower] = "constant"
+    decay_frames: Count = 1_000_000
+    normalize: Annotated[Literal["return_std", "standardize", "min_max", "byol", "none"], Lower] = "return_std"
+    normalize_momentum: Fraction | None = None
+    discount: Fraction = 0.99
+    episodic: bool = False
+
+    def weight_at(self, frames: int) -> float:
+        """Linear reaches 0 at `decay_frames`; exponential halves every `decay_frames`."""
+        progress = frames / self.decay_frames
+        return self.weight * {"constant": 1, "linear": max(0, 1 - progress), "exponential": 0.5**progress}[self.schedule]
+
+
+class AgentSettings(Section):
+    architecture: str = "fast"
+    hidden: Annotated[list[Count], Field(min_length=1)] = [128, 128]
+    layer_norm: bool = False
+    recurrent_size: Natural = 0
+    sequence_length: Count = 16
+    share_belief: bool = False
+    value_momentum: Fraction | None = None
+
+
+class PPOSettings(Section):
+    clip: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    normalize_advantage: bool = True
+
+
+class VMPOSettings(Section):
+    eta: Positive = 0.5
+    alpha: Positive = 0.5
+    epsilon_eta: Positive = 0.01
+    epsilon_alpha: Positive = 0.005
+
+
+class DQNSettings(Section):
+    buffer_size: Count = 100_000
+    warmup_frames: Natural = 2_000
+    updates_per_batch: Count = 16
+    target_momentum: Fraction = 0.98
+    epsilon_start: Fraction = 1.0
+    epsilon_end: Fraction = 0.02
+    epsilon_frames: Count = 20_000
+
+
+class EvalSettings(Section):
+    episodes: Count = 100
+    every: Natural = 0
+    greedy: bool = False
+    noise: NoiseKinds | None = None
+    num_envs: Count = 100
+    max_steps: Count = 100_000
+
+
+class Settings(Section):
+    env: str = "MiniGrid-DoorKey-8x8-v0"
+    env_options: dict[str, Any] = {}
+    backend: Annotated[Literal["auto", "gymnasium", "envpool"], Lower] = "auto"
+    noise: NoiseSettings = NoiseSettings()
+    bonus: BonusSettings = BonusSettings()
+    preset: Annotated[Literal["fast", "paper"], Lower] = "fast"
+    algorithm: Annotated[Literal["ppo", "vmpo", "dqn"], Lower] = "ppo"
+    seed: Annotated[Natural, Field(lt=2**32)] = 0
+    frames: Count = 1_000_000
+    stop_return: float | None = None
+    out: str | None = None
+    init_from: str | None = None
+
+    num_envs: Count = 16
+    rollout_length: Count = 128
+    epochs: Count = 4
+    minibatch_size: Count = 256
+    lr: Positive = 1e-3
+    max_grad_norm: Positive = 0.5
+    gamma: Fraction = 0.99
+    gae_lambda: Fraction = 0.95
+    entropy_coeff: NonNegative = 0.01
+    critic_coeff: Positive = 0.5
+    extrinsic_weight: NonNegative = 1.0
+    clip_reward: bool = False
+    life_loss_terminal: bool = False
+    agent: AgentSettings = AgentSettings()
+    ppo: PPOSettings = PPOSettings()
+    vmpo: VMPOSettings = VMPOSettings()
+    dqn: DQNSettings = DQNSettings()
+
+    device: Annotated[str, Lower] = "auto"
+    threads: Count | None = None
+    workers: Natural = 0
+    worker_backend: Annotated[Literal["process", "ray"], Lower] = "process"
+    eval: EvalSettings = EvalSettings()
+    coverage_frames: Natural = 0
+    log_every: Natural = 0
+    logger: Annotated[Literal["tensorboard", "wandb"] | None, Lower] = None
+    checkpoint_seconds: NonNegative = 60
+    progress: bool = True
+
+    @property
+    def frames_per_batch(self) -> int:
+        return self.num_envs * self.rollout_length
+
+    @model_validator(mode="after")
+    def check_together(self) -> "Settings":
+        family, noises = env_family(self.env), self.noise.name + (self.eval.noise or [])
+        require("brownian" not in noises or family == "maze", "noise=brownian moves the blocks of env=maze only")
+        require(not self.coverage_frames or family == "minigrid", "coverage_frames needs a MiniGrid env")
+        require(self.num_envs % max(1, self.workers) == 0, f"num_envs ({self.num_envs}) must divide among {self.workers} workers")
+        require(not self.agent.share_belief or self.agent.recurrent_size, "agent.share_belief needs agent.recurrent_size above 0")
+        require(self.algorithm != "dqn" or not self.agent.recurrent_size, "algorithm=dqn has no recurrent agent")
+        require(self.frames_per_batch >= 2, "num_envs × rollout_length must be 2 or more")
+        return self
+
+
+# These say how a run is carried out, watched or ended. They may change when it resumes; the others define it.
+ADJUSTABLE = (
+    "frames",
+    "stop_return",
+    "out",
+    "device",
+    "threads",
+    "worker_backend",
+    "eval",
+    "logger",
+    "checkpoint_seconds",
+    "progress",
+)

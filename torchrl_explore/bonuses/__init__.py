@@ -1,0 +1,1 @@
+"""The base class, then one file for each method."""

@@ -1,0 +1,50 @@
+"""Exploration by disagreement (Pathak et al., 2019)."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from torchrl_explore.bonuses.embedding import EmbeddingBonus
+from torchrl_explore.bonuses.steps import Steps, encode
+from torchrl_explore.errors import require
+from torchrl_explore.modules.dynamics import embedding_networks
+from torchrl_explore.modules.ensemble import EnsembleMLP
+from torchrl_explore.modules.network import Network
+from torchrl_explore.spaces import Spaces
+
+
+class Disagreement(EmbeddingBonus):
+    """r = the variance of an ensemble's predictions of φ′, averaged over features.
+
+    Each member trains on its own random half of each minibatch.
+
+    Args:
+        ensemble: (φ, action vector) to `[..., members, features]`.
+    """
+
+    def __init__(self, embedding: nn.Module, inverse_model: nn.Module, ensemble: nn.Module, **options: Any) -> None:
+        super().__init__(embedding, inverse_model, **options)
+        self.ensemble = ensemble
+
+    @classmethod
+    def default_networks(
+        cls, spaces: Spaces, *, architecture: str = "fast", features: int = 32, hidden: int = 64, members: int = 5
+    ) -> dict[str, Any]:
+        require(members >= 2, f"members must be 2 or more, not {members}")
+        networks, size = embedding_networks(spaces, features, hidden, architecture)
+        ensemble = EnsembleMLP([size + spaces.action.size, hidden, size], members)
+        return networks | {"ensemble": Network(ensemble, ["features", "action_vector"], ["predictions"])}
+
+    def score(self, steps: Steps) -> Tensor:
+        predictions = self.ensemble(encode(self.embedding, steps.observation), self.actions.as_vector(steps.action))
+        return (predictions - predictions.mean(-2, keepdim=True)).square().mean((-2, -1))
+
+    def losses(self, steps: Steps) -> dict[str, Tensor]:
+        features, next_features = steps.embed(self.embedding)
+        predictions = self.ensemble(features.detach(), self.actions.as_vector(steps.action))
+        errors = (predictions - next_features.detach().unsqueeze(-2)).square().mean(-1)
+        drawn = self.randomness.uniform(*errors.shape, device=errors.device) < 0.5
+        return {
+            "loss_inverse": self.inverse_loss(features, next_features, steps.action),
+            "loss_prediction": 2 * (errors * drawn).mean(),
+        }

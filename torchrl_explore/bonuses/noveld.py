@@ -1,0 +1,32 @@
+"""NovelD (Zhang et al., 2021)."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from torchrl_explore.bonuses.rnd import RND
+from torchrl_explore.bonuses.steps import Steps
+from torchrl_explore.errors import require_non_negative
+from torchrl_explore.modules.memory import EpisodicCounter
+
+
+class NovelD(RND):
+    """r = max(n′ − α n, 0) on an observation's first visit this episode, where n is RND's error.
+
+    Args:
+        capacity: the steps of an episode that are remembered.
+    """
+
+    has_memory = True
+
+    def __init__(
+        self, predictor: nn.Module, target: nn.Module, *, alpha: float = 0.5, capacity: int = 1024, **options: Any
+    ) -> None:
+        super().__init__(predictor, target, **options)
+        require_non_negative(alpha=alpha)
+        self.alpha, self.counter = alpha, EpisodicCounter(capacity)
+
+    def score(self, steps: Steps) -> Tensor:
+        novelty, next_novelty = steps.embed(self.error)
+        first_visit = self.counter(steps.observation, steps.next_observation, steps.first) == 1
+        return (next_novelty - self.alpha * novelty).clamp_min(0) * first_visit

@@ -1,0 +1,36 @@
+"""RIDE (Raileanu and Rocktäschel, 2020)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from torchrl_explore.bonuses.icm import ICM
+from torchrl_explore.bonuses.steps import Steps
+from torchrl_explore.modules.memory import EpisodicCounter
+
+
+class RIDE(ICM):
+    """r = ‖φ′ − φ‖ / √N, where N counts the next observation in this episode.
+
+    The networks are ICM's. The forward model gives no reward here and exists to shape φ, so its loss reaches φ.
+
+    Args:
+        capacity: the steps of an episode that are remembered.
+    """
+
+    has_memory = True
+
+    def __init__(
+        self, embedding: nn.Module, inverse_model: nn.Module, forward_model: nn.Module, *, capacity: int = 1024, **options: Any
+    ) -> None:
+        super().__init__(embedding, inverse_model, forward_model, **options)
+        self.counter = EpisodicCounter(capacity)
+
+    def _context(self, features: Tensor, action: Tensor) -> Tensor:
+        return torch.cat([features, self.actions.as_vector(action)], -1)
+
+    def score(self, steps: Steps) -> Tensor:
+        features, next_features = steps.embed(self.embedding)
+        visits = self.counter(steps.observation, steps.next_observation, steps.first)
+        return torch.linalg.vector_norm(next_features - features, dim=-1) * visits.rsqrt()

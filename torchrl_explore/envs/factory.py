@@ -1,0 +1,59 @@
+"""`make_env`: one call for every family."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torchrl.envs import EnvBase, TransformedEnv
+
+from torchrl_explore.envs.atari import make_atari
+from torchrl_explore.envs.families import Family, env_family
+from torchrl_explore.envs.gymnasium import make_gymnasium
+from torchrl_explore.envs.maze import make_maze
+from torchrl_explore.envs.minigrid import make_minigrid
+from torchrl_explore.errors import require, require_choice
+from torchrl_explore.state import resolve_seed
+
+MAKERS: dict[Family, Callable[..., EnvBase]] = {
+    "minigrid": make_minigrid,
+    "atari": make_atari,
+    "maze": make_maze,
+    "gymnasium": make_gymnasium,
+}
+
+
+def make_env(
+    id: str,
+    num_envs: int = 1,
+    *,
+    seed: int | None = None,
+    backend: str = "auto",
+    device: torch.device | str | None = None,
+    **options: Any,
+) -> TransformedEnv:
+    """A batch of `num_envs` envs that observes under `"observation"` and takes discrete actions as indices.
+
+    Args:
+        id: a MiniGrid id, `ALE/…-v5`, `…NoFrameskip-v4`, `maze`, or any Gymnasium id, including `module:Id`.
+        seed: each env gets its own stream from it.
+        backend: `"gymnasium"`, `"envpool"`, or `"auto"`, which takes envpool where it is installed for MiniGrid
+            and for Atari games with rooms.
+        options: the family's own, such as `layout_seed`; see `docs/environments.md`.
+
+    Example:
+        >>> make_env("MiniGrid-DoorKey-8x8-v0", num_envs=4, seed=0).reset()["observation"].shape
+        torch.Size([4, 7, 7, 3])
+    """
+    require(isinstance(num_envs, int) and num_envs >= 1, f"num_envs must be a whole number from 1, not {num_envs!r}")
+    require(seed is None or seed >= 0, f"seed must be 0 or more, not {seed}")
+    require_choice("backend", backend, ("auto", "gymnasium", "envpool"))
+    maker = MAKERS[env_family(id)]
+    parameters = inspect.signature(maker).parameters
+    own = [name for name, parameter in parameters.items() if parameter.kind is parameter.KEYWORD_ONLY]
+    if "options" not in parameters:
+        for name in options:
+            require_choice(f"option of '{id}':", name, own)
+    env = maker(id, num_envs, backend, None if device is None else torch.device(device), **options)
+    env.set_seed(resolve_seed(seed))
+    return TransformedEnv(env)

@@ -1,0 +1,111 @@
+"""A batched TorchRL env over a NumPy simulator, with true last observations and no false step."""
+
+import abc
+import importlib.util
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import NestedKey, TensorDict, TensorDictBase
+from torchrl.data import Categorical, Composite, TensorSpec, Unbounded
+from torchrl.envs import EnvBase
+
+from torchrl_explore.errors import require
+from torchrl_explore.state import resolve_seed, to_device
+
+Arrays = dict[NestedKey, np.ndarray]
+Outcome = tuple[Arrays, np.ndarray, np.ndarray, np.ndarray]
+
+
+def flag_spec(num_envs: int) -> Categorical:
+    return Categorical(2, (num_envs, 1), dtype=torch.bool)
+
+
+def set_specs(env: EnvBase, entries: dict[NestedKey, TensorSpec], action: TensorSpec) -> None:
+    """Gives a batched env its specs from those of one env. `"is_init"` marks an episode's first observation."""
+    (count,) = env.batch_size
+    env.observation_spec = Composite(
+        {key: spec.expand(count, *spec.shape) for key, spec in entries.items()} | {"is_init": flag_spec(count)},
+        shape=(count,),
+    )
+    env.action_spec = action.expand(count, *action.shape)
+    env.reward_spec = Unbounded((count, 1))
+    env.done_spec = Composite({key: flag_spec(count) for key in ("done", "terminated", "truncated")}, shape=(count,))
+
+
+def use_envpool(backend: str, env_id: str) -> bool:
+    """Whether `backend` means envpool for this id: always if it says so, and under "auto" where that can work."""
+    if backend == "gymnasium":
+        return False
+    installed = importlib.util.find_spec("envpool") is not None
+    available = installed and env_id in importlib.import_module("envpool").list_all_envs()
+    if backend == "envpool":
+        require(installed, "backend=envpool needs envpool: install this package with its 'fast' extra")
+        require(available, f"envpool does not have '{env_id}'; use backend=gymnasium")
+    return available
+
+
+class SimulatorEnv(EnvBase):
+    """Steps all envs at once and resets only those that TorchRL asks for."""
+
+    backend: str
+
+    def __init__(
+        self, num_envs: int, entries: dict[NestedKey, TensorSpec], action: TensorSpec, device: torch.device | None
+    ) -> None:
+        super().__init__(batch_size=(num_envs,), device=device or "cpu")
+        set_specs(self, entries, action)
+        self.num_envs = num_envs
+        self._latest: Arrays = {}
+        self._nested = any(isinstance(key, tuple) for key in entries)
+
+    @abc.abstractmethod
+    def seed_simulator(self, seed: int) -> None:
+        """Makes the next reset of each env depend on `seed` alone."""
+
+    @abc.abstractmethod
+    def reset_simulator(self, indices: np.ndarray) -> Arrays:
+        """Starts new episodes in the envs at `indices`, and returns their entries."""
+
+    @abc.abstractmethod
+    def step_simulator(self, actions: np.ndarray) -> Outcome:
+        """Entries, reward, terminated and truncated for every env, in arrays that it will not reuse."""
+
+    def _set_seed(self, seed: int | None) -> None:
+        self.seed_simulator(resolve_seed(seed))
+        self._latest = {}
+
+    def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: Any) -> TensorDictBase:
+        mask = None if tensordict is None else tensordict.get("_reset", None)
+        if mask is None or not self._latest:
+            self._latest = self.reset_simulator(np.arange(self.num_envs))
+        else:
+            indices = np.flatnonzero(mask.cpu().numpy())
+            for key, rows in (self.reset_simulator(indices) if len(indices) else {}).items():
+                # The last step's tensors share this memory, and hold the finished episodes' last observations.
+                self._latest[key] = self._latest[key].copy()
+                self._latest[key][indices] = rows
+        no = np.zeros((3, self.num_envs, 1), bool)
+        return self._pack({**self._latest, "is_init": ~no[0], "done": no[0], "terminated": no[1], "truncated": no[2]})
+
+    def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        require("_step" not in tensordict, "this env steps all its copies at once; use break_when_any_done=False")
+        self._latest, reward, terminated, truncated = self.step_simulator(tensordict.get("action").cpu().numpy())
+        return self._pack(
+            {
+                **self._latest,
+                "is_init": np.zeros((self.num_envs, 1), bool),
+                "reward": reward.astype(np.float32)[:, None],
+                "done": (terminated | truncated)[:, None],
+                "terminated": terminated[:, None],
+                "truncated": truncated[:, None],
+            }
+        )
+
+    def _pack(self, arrays: Arrays) -> TensorDictBase:
+        device = self.device
+        tensors = {key: to_device(torch.from_numpy(array), device) for key, array in arrays.items()}
+        if self._nested:
+            return TensorDict(tensors, self.batch_size, device=device)
+        # The checks of the public constructor cost as much as a MiniGrid step, and these shapes are fixed.
+        return TensorDict._new_unsafe(tensors, self.batch_size, device=device)

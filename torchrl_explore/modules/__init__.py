@@ -1,0 +1,1 @@
+"""The networks and memories that bonuses and agents are built from."""

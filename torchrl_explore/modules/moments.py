@@ -1,0 +1,40 @@
+"""Running mean and variance."""
+
+import torch
+from torch import Tensor, nn
+
+
+class RunningMoments(nn.Module):
+    """The mean and variance of everything passed to `update`, from 0 and 1 before any data.
+
+    Args:
+        shape: of one sample.
+        momentum: None weighs all samples alike. A number gives bias-corrected moving averages over batches.
+    """
+
+    weight: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, shape: tuple[int, ...] = (), *, momentum: float | None = None) -> None:
+        super().__init__()
+        self.momentum = momentum
+        # float32 stops counting at 2**24 samples.
+        self.register_buffer("weight", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
+        self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
+
+    @property
+    def std(self) -> Tensor:
+        return self.variance.sqrt()
+
+    @torch.no_grad()
+    def update(self, samples: Tensor) -> None:
+        samples = samples.reshape(-1, *self.mean.shape)
+        mean = samples.mean(0)
+        variance = (samples - mean).square_().mean(0)
+        added = len(samples) if self.momentum is None else 1
+        self.weight.mul_(1 if self.momentum is None else self.momentum).add_(added)
+        share, shift = added / self.weight, mean - self.mean
+        self.variance.copy_((1 - share) * (self.variance + share * shift.square()) + share * variance)
+        self.mean.add_(share * shift)

@@ -1,0 +1,1 @@
+"""Advantages, losses and the optimiser that minimises them."""

@@ -1,0 +1,87 @@
+"""Gradient steps on a TensorDict of losses, and the windows that minibatches are drawn from."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+
+def window_length(steps: int, wanted: int) -> int:
+    """`wanted`, or the most below it that divides `steps`."""
+    return next(size for size in range(min(wanted, steps), 0, -1) if steps % size == 0)
+
+
+def windows(batch: TensorDictBase, length: int) -> TensorDictBase:
+    """`[*envs, T]` steps as rows of about `length` consecutive ones."""
+    return batch.reshape(-1, window_length(batch.shape[-1], length))
+
+
+class Optimizer(nn.Module):
+    """Fused Adam with gradient clipping, as a module: its moments follow `state_dict` and `.to(device)`.
+
+    Nothing here waits for the device.
+    """
+
+    anchor: Tensor
+
+    def __init__(self, lr: float, max_grad_norm: float, eps: float = 1e-8) -> None:
+        super().__init__()
+        self.lr, self.max_grad_norm, self.eps = lr, max_grad_norm, eps
+        self.register_buffer("anchor", torch.empty(0), persistent=False)
+
+    def minimize(self, report: TensorDictBase, weights: Sequence[nn.Parameter]) -> TensorDictBase:
+        """One step on the sum of the `loss_*` entries, for `weights` only. Returns the report without gradients."""
+        backward(report, weights)
+        self.step(weights)
+        return report.detach()
+
+    @torch.no_grad()
+    def step(self, weights: Sequence[nn.Parameter]) -> None:
+        """Applies and clears the gradients of `weights`, which must be the same list on every call."""
+        moved = [(index, weight, weight.grad) for index, weight in enumerate(weights) if weight.grad is not None]
+        if not moved:
+            return
+        state: dict[str, list[Any]] = {"mean": [], "square": [], "steps": []}
+        for index, weight, _ in moved:
+            for name, values in state.items():
+                if f"{name}_{index}" not in self._buffers:
+                    zeros = weight.new_zeros(()) if name == "steps" else torch.zeros_like(weight)
+                    self.register_buffer(f"{name}_{index}", zeros)
+                values.append(self._buffers[f"{name}_{index}"])
+            weight.grad = None
+        gradients = [gradient for _, _, gradient in moved]
+        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        adam(
+            [weight for _, weight, _ in moved],
+            gradients,
+            state["mean"],
+            state["square"],
+            [],
+            state["steps"],
+            fused=True,
+            grad_scale=(norm / self.max_grad_norm).clamp_min(1),
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=self.lr,
+            weight_decay=0.0,
+            eps=self.eps,
+            maximize=False,
+        )
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        for name in self._buffers.keys() - {"anchor"}:
+            del self._buffers[name]
+        for key in [key for key in state_dict if key.startswith(prefix)]:
+            self.register_buffer(key.removeprefix(prefix), torch.empty_like(state_dict[key], device=self.anchor.device))
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def backward(report: TensorDictBase, weights: Sequence[nn.Parameter] | None = None) -> None:
+    """Accumulates the gradient of the sum of the `loss_*` entries, into `weights` alone if given."""
+    losses = [value for name, value in report.items() if name.startswith("loss_") and value.requires_grad]
+    if losses:
+        torch.autograd.backward(losses, inputs=weights)

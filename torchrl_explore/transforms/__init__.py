@@ -1,0 +1,1 @@
+"""Transforms without weights: noise, bonus normalisation and coverage."""

@@ -1,0 +1,89 @@
+"""Noise on the observation itself."""
+
+import torch
+from tensordict import NestedKey, TensorDictBase
+from torch import Tensor
+from torchrl.data import Bounded, Composite
+
+from torchrl_explore.errors import require, require_choice, require_fraction, require_non_negative
+from torchrl_explore.spaces import ObservationSpace
+from torchrl_explore.transforms.noise import NoiseTransform
+
+TAIL = 6.0  # Gaussian noise stops at this many σ, so that the spec can stay bounded.
+
+
+class PixelNoise(NoiseTransform):
+    """Gaussian noise on every observation, or a layer of random pixels on some.
+
+    Args:
+        kind: `"gaussian"` adds N(0, σ²) to every entry and makes the observation float. `"random"` lays random
+            pixels on a frame with `probability`, whatever the action. `"on_demand"` does so after `trigger`.
+        sigma: in the observation's own units.
+        trigger: the action that asks for noise. The default is the env's no-op.
+        density: the share of pixels that the layer covers. An env with a channel set aside for noise, as the maze
+            has, gets that whole channel filled instead.
+    """
+
+    def __init__(
+        self,
+        kind: str = "gaussian",
+        *,
+        sigma: float = 0.1,
+        probability: float = 0.25,
+        trigger: int | None = None,
+        density: float = 0.25,
+        seed: int | None = None,
+        observation_key: NestedKey = "observation",
+    ) -> None:
+        super().__init__(seed, observation_key)
+        require_choice("kind of pixel noise", kind, ("gaussian", "random", "on_demand"))
+        require_non_negative(sigma=sigma)
+        require_fraction(probability=probability, density=density)
+        self.kind, self.sigma, self.probability, self.density = kind, sigma, probability, density
+        self.trigger = trigger
+
+    def pressed(self, action: Tensor) -> Tensor:
+        """Whether each action asks for on-demand noise."""
+        return self.actions.read(action) == self.trigger
+
+    def transform_observation_spec(self, observation_spec: Composite) -> Composite:
+        self._layer = self.env_attribute("noise_layer")
+        if self.kind == "on_demand":
+            self.trigger = self.env_attribute("noop_action") if self.trigger is None else self.trigger
+            require(self.actions.discrete, "on_demand noise needs discrete actions")
+            require(self.trigger is not None, "on_demand noise needs a trigger here, because the env has no no-op")
+            size = self.actions.size
+            require(self.trigger in range(size), f"trigger {self.trigger} is out of range: the env has {size} actions")
+        for key, space in self.observations.items() if self.kind == "gaussian" else ():
+            spec, margin = observation_spec[key], TAIL * self.sigma
+            low, high = (space.low - margin).expand(spec.shape), (space.high + margin).expand(spec.shape)
+            observation_spec[key] = Bounded(low, high, spec.shape, dtype=torch.float32, device=spec.device)
+        return observation_spec
+
+    def _reset(self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase) -> TensorDictBase:
+        return tensordict_reset if self.kind == "on_demand" else self._call(tensordict_reset)
+
+    def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
+        if self.kind == "on_demand":
+            return self.corrupt_where(self.pressed(tensordict.get(self.action_key)), next_tensordict)
+        return self._call(next_tensordict)
+
+    def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
+        for key in self.observations:
+            observation = next_tensordict.get(key)
+            if self.kind == "random":
+                draws = self.randomness.uniform(*next_tensordict.batch_size, device=observation.device)
+                return self.corrupt_where(draws < self.probability, next_tensordict)
+            noise = self.randomness.normal(*observation.shape, device=observation.device).clamp_(-TAIL, TAIL)
+            next_tensordict.set(key, observation.float() + self.sigma * noise)
+        return next_tensordict
+
+    def corrupt(self, observations: Tensor, space: ObservationSpace) -> Tensor:
+        noise = self.random_like(observations, space)
+        if self._layer is not None:
+            observations[..., self._layer] = noise[..., self._layer]
+            return observations
+        pixels = list(observations.shape)
+        if len(space.shape) == 3:
+            pixels[1 if space.channels_first else 3] = 1
+        return noise.where(self.randomness.uniform(*pixels, device=noise.device) < self.density, observations)
