@@ -4,6 +4,7 @@ import functools
 import inspect
 import operator
 import re
+from pathlib import Path
 from typing import Any
 
 import pydantic
@@ -13,6 +14,7 @@ from torchrl.envs import EnvBase, TransformedEnv
 
 from torchrl_explore.bonuses.base import Bonus
 from torchrl_explore.bonuses.registry import bonus_class
+from torchrl_explore.checkpoints import load_checkpoint
 from torchrl_explore.envs.factory import make_env
 from torchrl_explore.envs.families import env_family
 from torchrl_explore.errors import SettingError, require, require_choice
@@ -34,7 +36,10 @@ NOT_SETTABLE = {"seed", "belief"}  # Options of `from_env` that the recipe itsel
 def device(settings: Settings) -> torch.device:
     if settings.device == "auto":
         return torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
-    require(re.fullmatch(r"cpu|cuda(:\d+)?", settings.device), f"device must be auto, cpu, cuda or cuda:N, not '{settings.device}'")
+    require(
+        re.fullmatch(r"cpu|cuda(:\d+)?", settings.device),
+        f"device must be auto, cpu, cuda or cuda:N, not '{settings.device}'",
+    )
     if settings.device == "cpu":
         return torch.device("cpu")
     chosen = torch.device("cuda", torch.device(settings.device).index or 0)
@@ -43,7 +48,9 @@ def device(settings: Settings) -> torch.device:
     return chosen
 
 
-def env(settings: Settings, num_envs: int, seed: int, on: torch.device, kinds: list[str] | None = None) -> TransformedEnv:
+def env(
+    settings: Settings, num_envs: int, seed: int, on: torch.device, kinds: list[str] | None = None
+) -> TransformedEnv:
     """The run's env with its noise, or with other `kinds`. A TV's remote stays, so that the policy still fits."""
     noise, options = settings.noise, dict(settings.env_options)
     kinds = noise.name if kinds is None else kinds
@@ -51,7 +58,9 @@ def env(settings: Settings, num_envs: int, seed: int, on: torch.device, kinds: l
     if "brownian" in kinds:
         options["brownian"] = True
     if "sticky" in kinds and atari:
-        require("sticky_probability" not in options, "set noise.sticky_probability, not env_options.sticky_probability too")
+        require(
+            "sticky_probability" not in options, "set noise.sticky_probability, not env_options.sticky_probability too"
+        )
         options["sticky_probability"] = noise.sticky_probability
     if settings.coverage_frames:
         options["positions"] = True
@@ -64,7 +73,9 @@ def env(settings: Settings, num_envs: int, seed: int, on: torch.device, kinds: l
     if "sticky" in kinds and not atari:
         made.append_transform(StickyActions(noise.sticky_probability, seed=next(seeds)))
     if "pixels" in kinds:
-        made.append_transform(PixelNoise("random", probability=noise.pixel_probability, density=noise.density, seed=next(seeds)))
+        made.append_transform(
+            PixelNoise("random", probability=noise.pixel_probability, density=noise.density, seed=next(seeds))
+        )
     if "on_demand" in kinds:
         trigger = noise.trigger if isinstance(noise.trigger, int) else None
         made.append_transform(PixelNoise("on_demand", trigger=trigger, density=noise.density, seed=next(seeds)))
@@ -79,7 +90,11 @@ def policy_settings(settings: Settings) -> dict[str, Any]:
     if settings.algorithm == "dqn":
         dqn = settings.dqn
         require(dqn.epsilon_end <= dqn.epsilon_start, "dqn.epsilon_end must not exceed dqn.epsilon_start")
-        schedule = {"eps_init": dqn.epsilon_start, "eps_end": dqn.epsilon_end, "annealing_num_steps": dqn.epsilon_frames}
+        schedule = {
+            "eps_init": dqn.epsilon_start,
+            "eps_end": dqn.epsilon_end,
+            "annealing_num_steps": dqn.epsilon_frames,
+        }
         arguments["epsilon_greedy"] = schedule
     return arguments
 
@@ -100,9 +115,15 @@ def bonus_options(settings: Settings) -> dict[str, Any]:
     hidden = NOT_SETTABLE | ({"minibatch_size"} if settings.algorithm != "dqn" else set())
     known = {name: option for cls in classes for name, option in cls.options().items() if name not in hidden}
     plain = (bool, int, float, str)
-    options = {name: option.default for name, option in known.items() if len(classes) == 1 and isinstance(option.default, plain)}
+    options = {
+        name: option.default
+        for name, option in known.items()
+        if len(classes) == 1 and isinstance(option.default, plain)
+    }
     for name, value in (settings.bonus.model_extra or {}).items():
-        require_choice("setting", f"bonus.{name}", [f"bonus.{other}" for other in (*known, *BonusSettings.model_fields)])
+        require_choice(
+            "setting", f"bonus.{name}", [f"bonus.{other}" for other in (*known, *BonusSettings.model_fields)]
+        )
         annotation = {int: Whole, inspect.Parameter.empty: Any}.get(known[name].annotation, known[name].annotation)
         try:
             options[name] = pydantic.TypeAdapter(annotation).validate_python(value)
@@ -111,10 +132,10 @@ def bonus_options(settings: Settings) -> dict[str, Any]:
     return dict(sorted(options.items()))
 
 
-def bonus(settings: Settings, env: EnvBase, agent: TensorDictModuleBase) -> Bonus:
+def bonus(settings: Settings, env: EnvBase, agent: TensorDictModuleBase | None = None) -> Bonus:
     options, parts = bonus_options(settings), []
     classes = bonus_classes(settings.bonus)
-    if settings.agent.share_belief:
+    if settings.agent.share_belief and agent is not None:
         sharers = any("belief" in cls.options() for cls in classes)
         require(sharers, f"agent.share_belief needs a bonus with a belief, and {settings.bonus.name} has none")
         options["belief"] = agent.belief
@@ -124,9 +145,21 @@ def bonus(settings: Settings, env: EnvBase, agent: TensorDictModuleBase) -> Bonu
     made = functools.reduce(operator.mul if "*" in settings.bonus.name else operator.add, parts)
     fits = settings.algorithm == "dqn" or made.epochs <= settings.epochs
     require(fits, f"bonus.epochs ({made.epochs}) must not exceed epochs ({settings.epochs}): they share minibatches")
-    return made.share_with(agent)
+    return made if agent is None else made.share_with(agent)
 
 
 def normalizer(settings: Settings, on: torch.device) -> NormalizeBonus:
     own = settings.bonus
     return NormalizeBonus(own.normalize, gamma=own.discount, momentum=own.normalize_momentum).to(on)
+
+
+def require_fit(settings: Settings, run_folder: Path) -> None:
+    """Checks that the env under evaluation has the observations and actions of a saved policy."""
+    saved = Spaces.from_state_dict(load_checkpoint(run_folder)["spaces"])
+    here = Spaces.from_env(env(settings, 1, 0, torch.device("cpu"), settings.eval.noise))
+
+    def describe(spaces: Spaces) -> str:
+        shapes = [list(space.shape) for space in spaces.observations.values()]
+        return f"{spaces.action.size} actions and observations {shapes}"
+
+    require(describe(saved) == describe(here), f"the policy has {describe(saved)}, but this env has {describe(here)}")

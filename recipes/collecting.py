@@ -1,12 +1,12 @@
-"""TorchRL's collectors, in this process or on workers, and the part of their state that a resumed run needs."""
+"""How TorchRL's `Collector` is set up, here or on workers, and the part of its state that a resumed run needs."""
 
 import functools
-from collections.abc import Iterator
+import signal
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
-from tensordict.nn import TensorDictModuleBase
 from torchrl.collectors import Collector
 from torchrl.envs import TransformedEnv
 
@@ -14,19 +14,42 @@ from torchrl_explore.envs.maze import MazeEnv
 from torchrl_explore.recipes import build
 from torchrl_explore.recipes.settings import Settings
 from torchrl_explore.state import derive_seed
+from torchrl_explore.transforms.placement import in_torchrl_worker
 
 
-def make_collector(settings: Settings, env: TransformedEnv, policy: TensorDictModuleBase, postproc: Any) -> Collector:
-    return Collector(
-        env,
-        policy,
-        frames_per_batch=settings.frames_per_batch,
-        postproc=postproc,
-        use_buffers=False,
-        return_same_td=True,  # Each batch is a new TensorDict already, so the collector need not copy it.
-        track_traj_ids=False,
-        auto_register_policy_transforms=False,
-    )
+def worker_env(settings: Settings, seed: int) -> TransformedEnv:
+    if in_torchrl_worker():
+        # These reach the whole process group, and the learner needs its workers until it has saved.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_IGN)
+    if in_torchrl_worker() or settings.worker_backend == "ray":
+        torch.set_num_threads(1)
+        torch.manual_seed(seed)  # The policy samples from it.
+    return build.env(settings, settings.num_envs // settings.workers, seed, torch.device("cpu"))
+
+
+def worker_envs(settings: Settings, seed: int) -> list[Callable[[], TransformedEnv]]:
+    return [
+        functools.partial(worker_env, settings, derive_seed(seed, 2**30, index)) for index in range(settings.workers)
+    ]
+
+
+def collector_options(settings: Settings) -> dict[str, Any]:
+    options: dict[str, Any] = {"frames_per_batch": settings.frames_per_batch}
+    if not settings.workers:
+        # Without buffers each batch is a new TensorDict, which the collector then need not copy.
+        speed = {"use_buffers": False, "return_same_td": True, "track_traj_ids": False}
+        return options | speed | {"auto_register_policy_transforms": False}
+    options |= {"backend": settings.worker_backend, "num_collectors": settings.workers, "sync": True, "device": "cpu"}
+    if settings.worker_backend == "ray":
+        start = {"address": "auto", "ignore_reinit_error": True}  # Joins a running cluster, and starts none.
+        return options | {"backend_options": {"remote_configs": {"num_cpus": 1}, "ray_init_config": start}}
+    return options
+
+
+def join_workers(batch: TensorDictBase, device: torch.device) -> TensorDictBase:
+    """`[workers, envs, T]` as one `[envs, T]` batch on the learner's device, in memory that no worker writes to."""
+    return batch.exclude("collector").reshape(-1, batch.shape[-1]).to(device).clone()
 
 
 def collector_state(collector: Collector) -> dict[str, Any]:
@@ -37,18 +60,14 @@ def collector_state(collector: Collector) -> dict[str, Any]:
     return state
 
 
-def restore_collector(collector: Collector, state: dict[str, Any], seed: int) -> bool:
-    """Returns whether the episodes go on. Otherwise new ones start from `seed`."""
+def restore_collector(collector: Collector, state: dict[str, Any]) -> bool:
+    """Returns whether the episodes go on. Otherwise the collector's fresh ones stand."""
     env = collector.env
     env.transform.load_state_dict(state["noise"])
-    if "simulator" in state:
-        env.base_env.load_state_dict(state["simulator"])
-        collector._carrier = TensorDict(state["step"], env.batch_size).to(env.device).clear_device_()
-        return True
-    env.set_seed(seed)
-    collector._carrier = env.reset().clear_device_()
-    return False
-
-
-def stream(collector: Collector) -> Iterator[TensorDictBase]:
-    return iter(collector)
+    if "simulator" not in state:
+        for transform in env.transform:
+            transform.forget()
+        return False
+    env.base_env.load_state_dict(state["simulator"])
+    collector._carrier = TensorDict(state["step"], env.batch_size).to(env.device)
+    return True

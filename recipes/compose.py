@@ -4,7 +4,7 @@ import functools
 import hashlib
 import importlib.resources
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -81,13 +81,18 @@ def packaged(name: str) -> dict[str, Any]:
     return read_yaml(importlib.resources.files("torchrl_explore.recipes.configs") / f"{name}.yaml")
 
 
-def conditional(files: list[dict[str, Any]], key: str, value: str) -> Iterator[Flat]:
-    """The sections under `when:` whose heading, such as `bonus=icm,rnd`, matches."""
-    for file in files:
-        for heading, section in file.get("when", {}).items():
-            name, _, choices = heading.partition("=")
-            if name == key and value in choices.split(","):
-                yield flatten(section)
+def apply(section: dict[str, Any], run: dict[str, str]) -> Flat:
+    """A preset's values: those of the file that it includes, then its own, then those under `when`.
+
+    A heading under `when`, such as `bonus=icm,rnd`, applies if `run` has one of those values.
+    """
+    flat = apply(packaged(f"preset/{section['include']}"), run) if "include" in section else {}
+    flat |= flatten({key: value for key, value in section.items() if key not in ("include", "when")})
+    for heading, part in section.get("when", {}).items():
+        key, _, values = heading.partition("=")
+        if run.get(key) in values.split(","):
+            flat |= apply(part, run)
+    return flat
 
 
 def compose(given: Flat) -> Settings:
@@ -95,15 +100,15 @@ def compose(given: Flat) -> Settings:
     preset = str(given.get("preset", defaults.preset)).strip().lower()
     require_choice("preset", preset, ("fast", "paper"))
     family = env_family(str(given.get("env", defaults.env)))
-    require((family, preset) != ("gymnasium", "paper"), "preset=paper covers the papers' envs: MiniGrid, Atari and the maze")
-    files = [packaged("common"), packaged(f"preset/{family}_{preset}")]
-    flat: Flat = {}
-    for file in files:
-        flat |= flatten({key: value for key, value in file.items() if key != "when"})
-    for section in conditional(files, "bonus", given.get("bonus.name", defaults.bonus.name)):
-        flat |= section
-    for section in conditional(files, "algorithm", str((flat | given).get("algorithm", defaults.algorithm)).lower()):
-        flat |= section
+    require(
+        (family, preset) != ("gymnasium", "paper"), "preset=paper covers the papers' envs: MiniGrid, Atari and the maze"
+    )
+    file = packaged(f"preset/{family}_{preset}")
+    flat = apply(file, {"bonus": given.get("bonus.name", defaults.bonus.name)})
+    # A bonus may bring its own algorithm, so the algorithm's sections come after it.
+    algorithm = str((flat | given).get("algorithm", defaults.algorithm)).strip().lower()
+    for source in (packaged("preset/algorithms"), file):
+        flat |= apply({"when": source.get("when", {})}, {"algorithm": algorithm})
     return validate(flat | given)
 
 
@@ -121,7 +126,11 @@ def explain(error: pydantic.ValidationError, flat: Flat, prefix: str = "") -> Se
     key = next((name for name in flat if f"{key}.".startswith(f"{name}.") or name.startswith(f"{key}.")), key)
     if problem["type"] == "extra_forbidden":
         same_name = [known for known in known_keys() if known.endswith(f".{key}")]
-        return SettingError(f"unknown setting '{key}'; did you mean {', '.join(same_name)}?") if same_name else unknown("setting", key, known_keys())
+        return (
+            SettingError(f"unknown setting '{key}'; did you mean {', '.join(same_name)}?")
+            if same_name
+            else unknown("setting", key, known_keys())
+        )
     message = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
     return SettingError(f"{key}={flat.get(key, problem['input'])}: {message}" if problem["loc"] else message)
 

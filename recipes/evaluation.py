@@ -40,7 +40,10 @@ def evaluate(settings: Settings, policy: TensorDictModuleBase | None, device: to
     env = build.env(settings, count, seed, device, options.noise)
     episodes, results = Episodes(), collections.defaultdict(list)
     with seeded(seed):
-        steps = (step.select(*(("next", key) for key in FIGURE_KEYS), strict=False) for step in play(env, policy, options.greedy))
+        steps = (
+            step.select(*(("next", key) for key in FIGURE_KEYS), strict=False)
+            for step in play(env, policy, options.greedy)
+        )
         while any(owed):
             envs, figures = episodes.add(torch.stack(list(itertools.islice(steps, CHUNK_STEPS)), 1))
             for position, index in enumerate(envs.tolist()):

@@ -1,6 +1,7 @@
 """One gradient step for an agent and its bonus on the same minibatch."""
 
 from tensordict import TensorDictBase
+from torch import Tensor
 from torchrl.objectives import LossModule
 
 from torchrl_explore.bonuses.base import Bonus
@@ -15,7 +16,7 @@ class Learner:
         self.weights = [weight for weight in loss.parameters() if weight.requires_grad]
         self.bonus_weights = bonus.own_parameters()
 
-    def step(self, minibatch: TensorDictBase, train_bonus: bool) -> dict:
+    def step(self, minibatch: TensorDictBase, train_bonus: bool) -> dict[str, Tensor]:
         train_bonus = train_bonus and bool(self.bonus_weights)
         report = dict(self.loss(minibatch).items())
         backward(report)

@@ -1,12 +1,14 @@
 """On-policy training with any bonus or none: PPO, or V-MPO under `algorithm=vmpo`. Copy it and edit the loop."""
 
+from torchrl.collectors import Collector
 from torchrl.data import LazyTensorStorage, ReplayBuffer, SamplerWithoutReplacement
-from torchrl.objectives import ClipPPOLoss, LossModule
+from torchrl.objectives import LossModule
 
 from torchrl_explore import Agent, TwoStreamGAE, VMPOLoss
+from torchrl_explore.errors import require
 from torchrl_explore.objectives.optimizer import Optimizer, window_length, windows
+from torchrl_explore.objectives.ppo import AnalyticEntropyPPOLoss
 from torchrl_explore.recipes import build, cli
-from torchrl_explore.recipes.collecting import make_collector
 from torchrl_explore.recipes.learner import Learner
 from torchrl_explore.recipes.run import Run
 from torchrl_explore.recipes.settings import Settings
@@ -16,7 +18,7 @@ def make_loss(settings: Settings, agent: Agent) -> LossModule:
     coefficients = {"critic_coeff": settings.critic_coeff, "entropy_coeff": settings.entropy_coeff}
     if settings.algorithm == "vmpo":
         return VMPOLoss(agent, **settings.vmpo.model_dump(), **coefficients)
-    return ClipPPOLoss(
+    return AnalyticEntropyPPOLoss(  # A ClipPPOLoss.
         agent,
         agent.critic,  # The value head alone, so that the trunk runs once.
         clip_epsilon=settings.ppo.clip,
@@ -30,9 +32,10 @@ def make_loss(settings: Settings, agent: Agent) -> LossModule:
 
 def train(run: Run) -> None:
     settings, env = run.settings, run.env
+    require(settings.algorithm != "dqn", "this recipe is on-policy; algorithm=dqn is recipes/dqn.py")
     agent = build.policy(settings, env)
     bonus, normalizer = build.bonus(settings, env, agent), build.normalizer(settings, run.device)
-    collector = make_collector(settings, env, agent, run.postproc(bonus, normalizer))
+    collector = Collector(run.envs, agent, postproc=run.postproc(bonus, normalizer), **run.collector_options)
     advantage = TwoStreamGAE(
         agent.next_value,
         gamma=settings.gamma,

@@ -1,6 +1,7 @@
 """Finds what would stop a run by building it with one env, before anything is written."""
 
 import importlib.util
+import itertools
 from pathlib import Path
 
 import psutil
@@ -23,7 +24,10 @@ def memory_limit(device: torch.device) -> int:
 
 def require_fits(what: str, size: float, device: torch.device) -> None:
     limit = memory_limit(device)
-    require(size <= limit, f"{what} would need {size / 1e9:,.1f} GB, and the {device.type} has {limit / 1e9:,.1f} GB of memory")
+    require(
+        size <= limit,
+        f"{what} would need {size / 1e9:,.1f} GB, and the {device.type} has {limit / 1e9:,.1f} GB of memory",
+    )
 
 
 def preflight(settings: Settings) -> Settings:
@@ -33,11 +37,19 @@ def preflight(settings: Settings) -> Settings:
     env = build.env(settings, 1, 0, cpu)
     stored = ROLLOUT_COPIES * settings.frames_per_batch
     step_bytes = env.fake_tensordict().bytes() + STEP_OVERHEAD
-    require_fits(f"num_envs={settings.num_envs} × rollout_length={settings.rollout_length}", stored * step_bytes, device)
-    require_fits(f"eval.num_envs={settings.eval.num_envs}", min(settings.eval.num_envs, settings.eval.episodes) * step_bytes, device)
+    require_fits(
+        f"num_envs={settings.num_envs} × rollout_length={settings.rollout_length}", stored * step_bytes, device
+    )
+    require_fits(
+        f"eval.num_envs={settings.eval.num_envs}",
+        min(settings.eval.num_envs, settings.eval.episodes) * step_bytes,
+        device,
+    )
     if settings.algorithm == "dqn":
         require_fits(f"dqn.buffer_size={settings.dqn.buffer_size}", settings.dqn.buffer_size * step_bytes, device)
         require_fits(f"minibatch_size={settings.minibatch_size}", settings.minibatch_size * step_bytes, device)
+    for inputs, outputs in itertools.pairwise(settings.agent.hidden):
+        require_fits(f"agent.hidden={settings.agent.hidden}", WEIGHT_COPIES * 4 * inputs * outputs, device)
 
     def check_weight(module: nn.Module, name: str, weight: nn.Parameter) -> None:
         require_fits(f"a layer of shape {list(weight.shape)}", WEIGHT_COPIES * weight.nbytes, device)
@@ -54,9 +66,14 @@ def preflight(settings: Settings) -> Settings:
         other = build.env(settings, 1, 0, cpu, settings.eval.noise)
         require(other.action_spec == env.action_spec, "eval.noise adds a TV remote that the policy is not trained with")
     if settings.init_from is not None:
-        require(checkpoint_paths(Path(settings.init_from).expanduser()), f"init_from='{settings.init_from}' holds no checkpoint")
+        require(
+            checkpoint_paths(Path(settings.init_from).expanduser()),
+            f"init_from='{settings.init_from}' holds no checkpoint",
+        )
     for package in (settings.logger, "ray" if settings.workers and settings.worker_backend == "ray" else None):
-        require(package is None or importlib.util.find_spec(package), f"{package} is not installed: pip install {package}")
+        require(
+            package is None or importlib.util.find_spec(package), f"{package} is not installed: pip install {package}"
+        )
 
     resolved = settings.model_copy(deep=True)
     resolved.bonus.__pydantic_extra__ = options

@@ -1,38 +1,36 @@
 """Everything around a recipe's loop: checks, resuming, metrics, checkpoints, evaluation and stopping."""
 
 import contextlib
+import functools
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from tensordict import TensorDictBase
-from torchrl.checkpoint import StopOnSignal
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
 from torchrl.collectors import Collector
 from torchrl.envs import Compose, Transform
 from tqdm import tqdm
 
 from torchrl_explore.checkpoints import checkpoint_paths, load_checkpoint, save_checkpoint
-from torchrl_explore.errors import SettingError, require
+from torchrl_explore.errors import Interrupted, SettingError
 from torchrl_explore.recipes import build, collecting
 from torchrl_explore.recipes.compose import Flat, compose, folder_name
 from torchrl_explore.recipes.evaluation import evaluate
 from torchrl_explore.recipes.preflight import preflight
 from torchrl_explore.recipes.run_folder import RunFolder
+from torchrl_explore.recipes.signals import StopRequest
 from torchrl_explore.recipes.tracking import CheckFinite, Tracker, require_finite
 from torchrl_explore.spaces import Spaces
 from torchrl_explore.state import derive_seed
 from torchrl_explore.transforms.coverage import VisitCounts
 
 
-class Interrupted(Exception):
-    """A signal stopped the run after a checkpoint. Its argument is the signal's name."""
-
-
 class Run:
-    """A recipe takes its `settings` and `env` from here, and loops over `batches`.
+    """A recipe builds its networks from `settings` and `env`, collects from `envs`, and loops over `batches`.
 
     Nothing is written until that loop starts, so a bad setting leaves no trace.
 
@@ -53,13 +51,17 @@ class Run:
             torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.conv.fp32_precision = "tf32"
             torch.backends.cudnn.benchmark = True
         torch.manual_seed(derive_seed(settings.seed, build.WEIGHTS))
-        self.env = build.env(settings, settings.num_envs, self._env_seed(0), self.device)
+        # A resumed run gets new episodes, not its first ones again.
+        done = max((int(path.stem) for path in checkpoint_paths(self.folder.path)), default=0)
+        seed = derive_seed(settings.seed, build.TRAINING, done)
+        self.env = build.env(settings, 1 if settings.workers else settings.num_envs, seed, self.device)
+        self.envs = collecting.worker_envs(settings, seed) or self.env
+        self.collector_options = collecting.collector_options(settings)
         self.tracker = Tracker(self.env)
         self.coverage = VisitCounts(settings.coverage_frames)
         self.seconds = 0.0
         self.summary: dict[str, Any] = {}
-        self._reports: list[TensorDictBase] = []
-        self._columns: list[str] = []
+        self._reported: dict[str, list[Tensor]] = {}
 
     @property
     def frames(self) -> int:
@@ -71,11 +73,13 @@ class Run:
 
     def postproc(self, *transforms: Transform) -> Compose:
         """`transforms`, after the run's own checks and counts."""
-        return Compose(CheckFinite(), *([self.coverage] if self.settings.coverage_frames else []), *transforms)
+        join = [functools.partial(collecting.join_workers, device=self.device)] if self.settings.workers else []
+        return Compose(*join, CheckFinite(), *([self.coverage] if self.settings.coverage_frames else []), *transforms)
 
-    def record(self, report: TensorDictBase) -> None:
+    def record(self, report: Mapping[str, Tensor], prefix: str = "") -> None:
         """Takes a minibatch's losses. Their means go into the batch's row of metrics."""
-        self._reports.append(report)
+        for name, value in report.items():
+            self._reported.setdefault(prefix + name, []).append(value)
 
     def batches(self, collector: Collector, **parts: Any) -> Iterator[TensorDictBase]:
         """Yields scored batches until the run is over, then evaluates and fills `summary`.
@@ -92,10 +96,12 @@ class Run:
                 self._start_from(Path(settings.init_from).expanduser())
             stack.callback(self.folder.lock().release)
             self.folder.settings_to_resume(settings, self.given)  # Another run may have come before the lock.
-            stop = stack.enter_context(StopOnSignal())
-            self.folder.rewind_metrics(self._resume() if checkpoint_paths(self.folder.path) else 0)
-            self.folder.write_config(settings, self.given)
+            stop = stack.enter_context(StopRequest())
+            if checkpoint_paths(self.folder.path):
+                self._resume()
+            self.folder.rewind_metrics(self.frames)
             if not self._finished():
+                self.folder.write_config(settings, self.given)
                 self.folder.summary.unlink(missing_ok=True)
                 yield from self._train(stop)
             if stop.requested:
@@ -103,10 +109,10 @@ class Run:
             stop.__exit__(None, None, None)  # All is saved, so a signal may now end the evaluation at once.
             self._finish()
 
-    def _train(self, stop: StopOnSignal) -> Iterator[TensorDictBase]:
+    def _train(self, stop: StopRequest) -> Iterator[TensorDictBase]:
         settings, logger = self.settings, self._logger()
         saved_at = lap = time.perf_counter()
-        source = collecting.stream(self.collector)
+        source = iter(self.collector)
         with tqdm(
             total=settings.frames,
             initial=self.frames,
@@ -116,6 +122,8 @@ class Run:
             mininterval=0.2 if sys.stderr.isatty() else 10,
         ) as bar:
             while not (self._finished() or stop.requested):
+                if settings.workers:
+                    self.collector.update_policy_weights_(TensorDict.from_module(self.parts["policy"]).data.cpu())
                 before, batch = self.frames, next(source)
                 measured = self.tracker.add(batch)
                 yield batch
@@ -143,22 +151,14 @@ class Run:
     def _finished(self) -> bool:
         return self.frames >= self.settings.frames or self.tracker.reached(self.settings.stop_return)
 
-    def _env_seed(self, frames: int) -> int:
-        return derive_seed(self.settings.seed, build.TRAINING, frames)
-
     def _mean_losses(self) -> dict[str, float]:
-        columns: dict[str, list[torch.Tensor]] = {}
-        for report in self._reports:
-            for name, value in report.items():
-                columns.setdefault(name, []).append(value)
-        self._reports.clear()
-        means = {name: torch.stack(values).float().mean() for name, values in columns.items()}
+        means = {name: torch.stack(values).float().mean() for name, values in self._reported.items()}
+        self._reported.clear()
         require_finite({f"the loss term '{name}'": mean for name, mean in means.items() if "loss" in name})
         return {name: means[name].item() for name in sorted(means)}
 
     def _log(self, row: dict[str, Any], logger: Any) -> None:
-        self._columns = self._columns or list(row)
-        self.folder.append_metrics({name: row.get(name) for name in self._columns})
+        self.folder.append_metrics(row)
         if logger is not None:
             logger.log_metrics({name: value for name, value in row.items() if value is not None}, step=self.frames)
 
@@ -176,27 +176,27 @@ class Run:
                 require_finite({f"the weights of the {name}": weight})
         state = {
             "parts": {name: part.state_dict() for name, part in self.parts.items()},
-            "collector": collecting.collector_state(self.collector),
+            "collector": None if self.settings.workers else collecting.collector_state(self.collector),
             "spaces": Spaces.from_env(self.env).state_dict(),
             "policy_settings": build.policy_settings(self.settings),
             "bonus_name": self.settings.bonus.name,
             "seconds": self.seconds,
-            "metrics_size": self.folder.sync_metrics(),
-            "columns": self._columns,
             "generator": torch.get_rng_state(),
         }
+        self.folder.sync_metrics()
         save_checkpoint(self.folder.path, self.frames, state)
 
-    def _resume(self) -> int:
+    def _resume(self) -> None:
         state = load_checkpoint(self.folder.path)
         for name, part in self.parts.items():
             part.load_state_dict(state["parts"][name])
-        self.seconds, self._columns = state["seconds"], state["columns"]
-        if not collecting.restore_collector(self.collector, state["collector"], self._env_seed(self.frames)):
+        self.seconds = state["seconds"]
+        if self.settings.workers or not collecting.restore_collector(self.collector, state["collector"]):
             self.tracker.episodes.running = {}
-        torch.manual_seed(self._env_seed(self.frames))  # For the GPU's generator, which is not saved.
+        torch.manual_seed(
+            derive_seed(self.settings.seed, build.WEIGHTS, self.frames)
+        )  # A GPU's generator is not saved.
         torch.set_rng_state(state["generator"])
-        return state["metrics_size"]
 
     def _start_from(self, folder: Path) -> None:
         """Takes another run's policy and, if it had the same bonus, that bonus and its normaliser."""
@@ -212,11 +212,10 @@ class Run:
 
     def _finish(self) -> None:
         summary = self.folder.read_summary()
-        options = self.settings.eval.model_dump(exclude={"every"})
-        if summary is None or (summary["frames"], summary["eval"]) != (self.frames, options):
+        if summary is None or summary["frames"] != self.frames or not self.folder.is_finished(self.settings):
             summary = {"frames": self.frames, "seconds": self.seconds, "steps_per_second": self.frames / self.seconds}
             summary |= evaluate(self.settings, self.parts["policy"], self.device) | self.tracker.summary()
-            summary["eval"] = options
+            summary["eval"] = self.settings.eval.model_dump()
             if self.settings.coverage_frames:
                 rows = (",".join(map(str, row)) + "\n" for row in self.coverage.table().tolist())
                 self.folder.write(self.folder.path / "coverage.csv", "".join(rows))

@@ -15,7 +15,7 @@ import yaml
 from torchrl_explore.checkpoints import FORMAT_VERSION, PARTIAL_SUFFIX, check_format, replacing
 from torchrl_explore.errors import SettingError, require
 from torchrl_explore.recipes.compose import Flat, defining, flatten, read_yaml, validate
-from torchrl_explore.recipes.settings import Settings
+from torchrl_explore.recipes.settings import RECENT_EPISODES, Settings
 
 PACKAGES = ("torchrl-explore", "torch", "torchrl", "tensordict", "gymnasium", "minigrid", "ale-py")
 LOCK_NAME = ".lock"
@@ -24,7 +24,10 @@ LOCK_NAME = ".lock"
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
-        self.config, self.metrics, self.summary = (self.path / name for name in ("config.yaml", "metrics.csv", "summary.json"))
+        self.config, self.metrics, self.summary = (
+            self.path / name for name in ("config.yaml", "metrics.csv", "summary.json")
+        )
+        self._columns: list[str] = []
 
     def read_config(self) -> tuple[Settings, Flat]:
         """The resolved settings, and those that the user gave."""
@@ -52,7 +55,7 @@ class RunFolder:
                     "choose another out=",
                 )
         adjustable = {key: value for key, value in new.items() if key not in defining(new)}
-        return validate(defining(old) | adjustable)
+        return validate(old | adjustable)
 
     def lock(self) -> filelock.BaseFileLock:
         """Creates the folder and claims it. The operating system releases the claim however the process ends."""
@@ -84,26 +87,45 @@ class RunFolder:
         with replacing(path) as file:
             file.write(text.encode())
 
-    def append_metrics(self, row: dict[str, float | None]) -> None:
-        with self.metrics.open("a", newline="", encoding="utf-8") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            if not file.tell():
-                writer.writerow(row)
-            writer.writerow(f"{value:.6g}" if isinstance(value, float) else value for value in row.values())
+    def is_finished(self, settings: Settings) -> bool:
+        """Whether the summary already answers what `settings` ask for."""
+        summary, target = self.read_summary(), settings.stop_return
+        if summary is None or summary["eval"] != settings.eval.model_dump():
+            return False
+        solved = target is not None and summary["episodes"] >= RECENT_EPISODES and summary["return"] >= target
+        return solved or summary["frames"] >= settings.frames
 
-    def sync_metrics(self) -> int:
-        """Puts the rows so far on disk, and returns their size for a checkpoint to keep."""
+    def append_metrics(self, row: dict[str, float | None]) -> None:
+        if not row.keys() <= set(self._columns):  # The first row, or a loss that starts after a warm-up.
+            header, *rows = self._table()
+            self._columns = list(dict.fromkeys([*header, *row]))
+            self._write_table([self._columns, *(old + [""] * (len(self._columns) - len(old)) for old in rows)])
+        values = (row.get(name) for name in self._columns)
+        with self.metrics.open("a", newline="", encoding="utf-8") as file:
+            csv.writer(file, lineterminator="\n").writerow(f"{v:.7g}" if isinstance(v, float) else v for v in values)
+
+    def sync_metrics(self) -> None:
+        """Puts the rows so far on disk, before a checkpoint that comes after them."""
         with self.metrics.open("ab") as file:
             os.fsync(file.fileno())
-            return file.tell()
 
-    def rewind_metrics(self, size: int) -> None:
+    def rewind_metrics(self, frames: int) -> None:
         """Drops the rows after a checkpoint, which the resumed run writes again."""
-        with self.metrics.open("ab") as file:
-            file.truncate(min(size, file.tell()))
+        header, *rows = self._table()
+        if header:
+            self._write_table([header, *(row for row in rows if int(row[0]) <= frames)])
 
     def read_metrics(self) -> dict[str, list[float]]:
-        """Columns by name, with NaN for blanks. A last row that is still being written is left out."""
-        text = self.metrics.read_text("utf-8") if self.metrics.is_file() else ""
-        header, *rows = list(csv.reader(io.StringIO(text[: text.rfind("\n") + 1]))) or [[]]
+        """Columns by name, with NaN for blanks."""
+        header, *rows = self._table()
         return {name: [float(row[index] or "nan") for row in rows] for index, name in enumerate(header)}
+
+    def _table(self) -> list[list[str]]:
+        """The header and the rows, without a last one that is still being written or was cut off."""
+        text = self.metrics.read_text("utf-8-sig") if self.metrics.is_file() else ""
+        return list(csv.reader(io.StringIO(text[: text.rfind("\n") + 1]))) or [[]]
+
+    def _write_table(self, rows: list[list[str]]) -> None:
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(rows)
+        self.write(self.metrics, text.getvalue())

@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from torchrl_explore.envs.families import env_family
 from torchrl_explore.errors import require, require_choice
 
+RECENT_EPISODES = 100  # What `return` and `stop_return` average over.
 TV_NOISES = ("shuffle", "static", "patch")
 NOISES = (*TV_NOISES, "sticky", "gaussian", "pixels", "on_demand", "brownian")
 SUFFIXES = {"k": "e3", "M": "e6", "m": "e6", "K": "e3"}
@@ -77,7 +78,9 @@ class BonusSettings(Section):
     def weight_at(self, frames: int) -> float:
         """Linear reaches 0 at `decay_frames`; exponential halves every `decay_frames`."""
         progress = frames / self.decay_frames
-        return self.weight * {"constant": 1, "linear": max(0, 1 - progress), "exponential": 0.5**progress}[self.schedule]
+        return (
+            self.weight * {"constant": 1, "linear": max(0, 1 - progress), "exponential": 0.5**progress}[self.schedule]
+        )
 
 
 class AgentSettings(Section):
@@ -173,8 +176,14 @@ class Settings(Section):
         family, noises = env_family(self.env), self.noise.name + (self.eval.noise or [])
         require("brownian" not in noises or family == "maze", "noise=brownian moves the blocks of env=maze only")
         require(not self.coverage_frames or family == "minigrid", "coverage_frames needs a MiniGrid env")
-        require(self.num_envs % max(1, self.workers) == 0, f"num_envs ({self.num_envs}) must divide among {self.workers} workers")
-        require(not self.agent.share_belief or self.agent.recurrent_size, "agent.share_belief needs agent.recurrent_size above 0")
+        require(
+            self.num_envs % max(1, self.workers) == 0,
+            f"num_envs ({self.num_envs}) must divide among {self.workers} workers",
+        )
+        require(
+            not self.agent.share_belief or self.agent.recurrent_size,
+            "agent.share_belief needs agent.recurrent_size above 0",
+        )
         require(self.algorithm != "dqn" or not self.agent.recurrent_size, "algorithm=dqn has no recurrent agent")
         require(self.frames_per_batch >= 2, "num_envs × rollout_length must be 2 or more")
         return self

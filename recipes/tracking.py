@@ -9,15 +9,12 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.envs import Transform, TransformedEnv
 
+from torchrl_explore.errors import Diverged
+from torchrl_explore.recipes.settings import RECENT_EPISODES
 from torchrl_explore.transforms.noisy_tv import NoisyTV
 from torchrl_explore.transforms.pixel_noise import PixelNoise
 
-RECENT_EPISODES = 100
 ROOM_NUMBERS = 256
-
-
-class Diverged(RuntimeError):
-    """A value that is not finite has appeared."""
 
 
 def require_finite(values: dict[str, Tensor]) -> None:
@@ -108,7 +105,9 @@ class Tracker:
             self.rooms.update(batch["next", "room"].unique().tolist())
             row["rooms_total"] = len(self.rooms)
         bonus = {"bonus" if name == "raw" else f"bonus_{name}": value for name, value in batch["bonus"].items()}
-        bonus = {name: value for name, value in bonus.items() if value.is_floating_point() and value.numel() == batch.numel()}
+        bonus = {
+            name: value for name, value in bonus.items() if value.is_floating_point() and value.numel() == batch.numel()
+        }
         bonus["intrinsic_reward"] = batch["next", "intrinsic_reward"]
         require_finite({"the bonus": bonus["bonus"], "the normalised bonus": bonus["intrinsic_reward"]})
         return row | {name: bonus[name].mean().item() for name in sorted(bonus)}

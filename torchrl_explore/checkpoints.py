@@ -61,7 +61,9 @@ def load_checkpoint(run_folder: Path) -> dict[str, Any]:
                     raise zipfile.BadZipFile("wrong checksum")
             state = torch.load(path, map_location="cpu", weights_only=True)
         except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, OSError, ValueError, EOFError) as error:
-            logging.getLogger(__name__).warning("skipping '%s', which is damaged or unsafe (%s)", path, type(error).__name__)
+            logging.getLogger(__name__).warning(
+                "skipping '%s', which is damaged or unsafe (%s)", path, type(error).__name__
+            )
         else:
             check_format(state.get("format_version"), path)
             return state
@@ -69,4 +71,6 @@ def load_checkpoint(run_folder: Path) -> dict[str, Any]:
 
 
 def check_format(version: object, path: Path) -> None:
-    require(version == FORMAT_VERSION, f"'{path}' has format version {version}, and this release reads {FORMAT_VERSION}")
+    require(
+        version == FORMAT_VERSION, f"'{path}' has format version {version}, and this release reads {FORMAT_VERSION}"
+    )

@@ -1,4 +1,4 @@
-"""The error for a setting that cannot work, and helpers that word it."""
+"""The errors that users are meant to see, and helpers that word them."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,14 @@ from collections.abc import Iterable
 
 class SettingError(ValueError):
     """A name, option or placement that cannot work. The message is one line and names the cause."""
+
+
+class Diverged(RuntimeError):
+    """A value that is not finite has appeared in a run."""
+
+
+class Interrupted(Exception):
+    """A signal stopped a run after it had saved. The argument is the signal's name."""
 
 
 def require(condition: object, message: str) -> None:

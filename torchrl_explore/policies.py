@@ -39,7 +39,9 @@ def make_policy(
 ) -> TensorDictModuleBase:
     """An `Agent`, or with `epsilon_greedy` (the arguments of `EGreedyModule`) a Q-network, its argmax and that."""
     output = nn.Sequential(*([nn.LayerNorm(hidden[-1])] if layer_norm else []), nn.ReLU())
-    encoder = Encoder(spaces, hidden[-1], architecture=architecture, hidden=hidden[:-1], layer_norm=layer_norm, output=output)
+    encoder = Encoder(
+        spaces, hidden[-1], architecture=architecture, hidden=hidden[:-1], layer_norm=layer_norm, output=output
+    )
     if epsilon_greedy is None:
         return Agent(spaces, encoder, recurrent_size=recurrent_size, value_momentum=value_momentum)
     require(spaces.action.discrete, "DQN needs discrete actions, and this env's are continuous")

@@ -23,7 +23,13 @@ class AMA(EmbeddingBonus):
     """
 
     def __init__(
-        self, embedding: nn.Module, inverse_model: nn.Module, forward_model: nn.Module, *, lam: float = 1.0, **options: Any
+        self,
+        embedding: nn.Module,
+        inverse_model: nn.Module,
+        forward_model: nn.Module,
+        *,
+        lam: float = 1.0,
+        **options: Any,
     ) -> None:
         super().__init__(embedding, inverse_model, **options)
         require_positive(lam=lam)

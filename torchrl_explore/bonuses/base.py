@@ -247,7 +247,7 @@ class Bonus(Carrier, Transform):
             for minibatch in self._minibatches(batch):
                 reports.append(self.optimizer.minimize(loss(minibatch), weights))
                 self.after_step()
-        return torch.stack(reports).mean()
+        return TensorDict({name: torch.stack([report[name] for report in reports]).mean() for name in reports[0]})
 
     @property
     def batch_keys(self) -> list[NestedKey]:
@@ -268,6 +268,7 @@ class Bonus(Carrier, Transform):
         raise placement.worker_error(self)
 
     def _inv_call(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """Changes nothing. A replay buffer calls it on `extend`, which is the first chance to refuse."""
         if self.has_memory:
             placement.refuse_replay_buffer(self, "has memory")
         return tensordict

@@ -134,7 +134,9 @@ class BYOLExplore(Bonus):
         self.open_states, self.age = after[:, -1, :kept].clone(), steps.saved["age"][:, -1] + 1
 
         context, target, valid = self._pairs(steps, before, after)
-        return steps.total({name: (term * valid).sum(-1) for name, term in self.predictor.score(context, target).items()})
+        return steps.total(
+            {name: (term * valid).sum(-1) for name, term in self.predictor.score(context, target).items()}
+        )
 
     def losses(self, steps: Steps) -> dict[str, Tensor]:
         context, target, valid = self._pairs(steps, *self._unroll(steps, steps.saved)[1:])
@@ -161,6 +163,7 @@ class BYOLHindsight(BYOLExplore):
         hidden: int = 128,
         layers: int = 1,
         hindsight_size: int = 16,
+        generator_gain: float = 1.0,
         critic: str = "dot",
         lam: float = 0.2,
         negatives: int = 32,
@@ -174,8 +177,8 @@ class BYOLHindsight(BYOLExplore):
             belief.features,
             hidden=hidden,
             layers=layers,
-            noise_size=hindsight_size,
             hindsight_size=hindsight_size,
+            generator_gain=generator_gain,
             critic=critic,
             lam=lam,
             negatives=negatives,
@@ -186,6 +189,6 @@ class BYOLHindsight(BYOLExplore):
 
     def take_in(self, steps: Steps) -> None:
         super().take_in(steps)
-        sample = steps.sample(self.randomness, 64)
+        sample = steps.sample(self.randomness, 256)
         context, target, valid = self._pairs(sample, *self._unroll(sample, sample.saved)[1:])
         self.predictor.observe(context[valid], target[valid])

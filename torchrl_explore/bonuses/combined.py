@@ -26,7 +26,16 @@ class Combined(Bonus):
             (first.observation_keys, first.action_key) == (second.observation_keys, second.action_key),
             "combined bonuses must read the same observation and action keys",
         )
-        shared = ("actions", "observation_keys", "action_key", "lr", "epochs", "minibatch_size", "max_grad_norm", "seed")
+        shared = (
+            "actions",
+            "observation_keys",
+            "action_key",
+            "lr",
+            "epochs",
+            "minibatch_size",
+            "max_grad_norm",
+            "seed",
+        )
         super().__init__(**{name: getattr(first, name) for name in shared})
         self.parts = nn.ModuleDict({"first": first, "second": second})
         self.operation, self.weights = operation, weights
@@ -39,7 +48,9 @@ class Combined(Bonus):
         """Each part, with the steps as it alone saved them."""
         for name, part in self.parts.items():
             assert isinstance(part, Bonus)
-            own = {key.removeprefix(f"{name}_"): value for key, value in steps.saved.items() if key.startswith(f"{name}_")}
+            own = {
+                key.removeprefix(f"{name}_"): value for key, value in steps.saved.items() if key.startswith(f"{name}_")
+            }
             yield name, part, dataclasses.replace(steps, saved=Saved(own))
 
     def score(self, steps: Steps) -> Tensor:
@@ -51,7 +62,11 @@ class Combined(Bonus):
         return values[0] + values[1] if self.operation == "sum" else values[0] * values[1]
 
     def losses(self, steps: Steps) -> dict[str, Tensor]:
-        return {f"{key}_{name}": value for name, part, view in self._views(steps) for key, value in part.losses(view).items()}
+        return {
+            f"{key}_{name}": value
+            for name, part, view in self._views(steps)
+            for key, value in part.losses(view).items()
+        }
 
     def take_in(self, steps: Steps) -> None:
         for _, part, view in self._views(steps):

@@ -45,7 +45,10 @@ class DEIR(Bonus):
         cls, spaces: Spaces, *, architecture: str = "fast", features: int = 32, hidden: int = 64
     ) -> dict[str, Any]:
         encoder = feature_encoder(spaces, features, hidden, architecture)
-        sizes, keys = [2 * features + spaces.action.size, hidden, hidden, 1], ["trajectory", "next_trajectory", "action_vector"]
+        sizes, keys = (
+            [2 * features + spaces.action.size, hidden, hidden, 1],
+            ["trajectory", "next_trajectory", "action_vector"],
+        )
         return {
             "embedding": encoder_network(encoder, spaces),
             "cell": nn.GRUCell(encoder.size, features),
@@ -74,7 +77,8 @@ class DEIR(Bonus):
         trajectory = self.cell(features, steps.saved["trajectory"].flatten(0, 1))
         action = self.actions.as_vector(steps.action).flatten(0, 1)
         real_logit, false_logit = (
-            self.discriminator(trajectory, self.cell(candidate, trajectory), action).squeeze(-1) for candidate in (real, false)
+            self.discriminator(trajectory, self.cell(candidate, trajectory), action).squeeze(-1)
+            for candidate in (real, false)
         )
         differs = (real - false).detach().abs().amax(-1) > 1e-4  # Another step may have seen the very same thing.
         errors = nn.functional.softplus(-real_logit) + nn.functional.softplus(false_logit) * differs

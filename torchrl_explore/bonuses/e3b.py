@@ -36,7 +36,9 @@ class E3B(EmbeddingBonus):
         fresh = torch.eye(pairs.shape[-1], dtype=pairs.dtype, device=pairs.device) / self.ridge
         inverse = self.inverse_covariance.clone() if len(self.inverse_covariance) else fresh.repeat(len(pairs), 1, 1)
         bonuses = []
-        for pair, first, any_first in zip(pairs.unbind(1), steps.first.unbind(1), steps.first.any(0).tolist(), strict=True):
+        for pair, first, any_first in zip(
+            pairs.unbind(1), steps.first.unbind(1), steps.first.any(0).tolist(), strict=True
+        ):
             if any_first:
                 inverse[first] = fresh
             # Sherman–Morrison adds φ. One product with the old inverse serves both that and the score of φ′.

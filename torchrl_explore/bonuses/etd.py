@@ -47,7 +47,13 @@ class ETD(Bonus):
     has_memory = True
 
     def __init__(
-        self, embedding: nn.Module, *, gamma: float = 0.95, sequence_length: int = 32, capacity: int = 1024, **options: Any
+        self,
+        embedding: nn.Module,
+        *,
+        gamma: float = 0.95,
+        sequence_length: int = 32,
+        capacity: int = 1024,
+        **options: Any,
     ) -> None:
         super().__init__(**options)
         require(0 < gamma < 1, f"gamma must be above 0 and below 1, not {gamma}")

@@ -43,7 +43,9 @@ class ICM(EmbeddingBonus):
         cls, spaces: Spaces, *, architecture: str = "fast", features: int = 32, hidden: int = 64
     ) -> dict[str, Any]:
         networks, size = embedding_networks(spaces, features, hidden, architecture)
-        return networks | {"forward_model": mlp_network([size + spaces.action.size, hidden, size], ["context"], "prediction")}
+        return networks | {
+            "forward_model": mlp_network([size + spaces.action.size, hidden, size], ["context"], "prediction")
+        }
 
     def _context(self, features: Tensor, action: Tensor) -> Tensor:
         return torch.cat([features.detach(), self.actions.as_vector(action)], -1)
@@ -85,7 +87,6 @@ class ICMHindsight(ICM):
             size + spaces.action.size,
             size,
             hidden=hidden,
-            noise_size=hindsight_size,
             hindsight_size=hindsight_size,
             critic=critic,
             lam=lam,

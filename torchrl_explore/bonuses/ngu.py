@@ -79,4 +79,6 @@ class NGU(EmbeddingBonus):
         self.error_moments.update(steps.saved["error"])
 
     def losses(self, steps: Steps) -> dict[str, Tensor]:
-        return {"loss_inverse": self.inverse_loss(*steps.embed(self.embedding), steps.action)} | self.lifelong.losses(steps)
+        return {"loss_inverse": self.inverse_loss(*steps.embed(self.embedding), steps.action)} | self.lifelong.losses(
+            steps
+        )

@@ -83,7 +83,9 @@ class RepeatableNovelty(Bonus):
     def _action_code(self, action: Tensor) -> Tensor:
         if self.actions.low is None or self.actions.high is None:
             return action.float()
-        low, high = (bound.nan_to_num(posinf=1, neginf=-1).to(action.device) for bound in (self.actions.low, self.actions.high))
+        low, high = (
+            bound.nan_to_num(posinf=1, neginf=-1).to(action.device) for bound in (self.actions.low, self.actions.high)
+        )
         bins = ((action - low) / (high - low) * ACTION_BINS).floor().clamp(0, ACTION_BINS - 1)
         return (hash_observation((bins,)) >> 40).float()
 
@@ -105,7 +107,11 @@ class RepeatableNovelty(Bonus):
         novel = (nearest > self.radius_scale * self.noise_floor.nan_to_num(posinf=0)).float()
         gate = self._logit(steps).sigmoid()
         steps.saved.update(
-            nearest=nearest, novel=novel, gate=gate, repeated=repeats.clamp_max(1), agreement=agreeing / repeats.clamp_min(1)
+            nearest=nearest,
+            novel=novel,
+            gate=gate,
+            repeated=repeats.clamp_max(1),
+            agreement=agreeing / repeats.clamp_min(1),
         )
         return novel * gate**self.gate_power
 
@@ -118,5 +124,10 @@ class RepeatableNovelty(Bonus):
 
     def losses(self, steps: Steps) -> dict[str, Tensor]:
         repeated = steps.saved["repeated"]
-        errors = nn.functional.binary_cross_entropy_with_logits(self._logit(steps), steps.saved["agreement"], reduction="none")
-        return {"loss_gate": (errors * repeated).sum() / repeated.sum().clamp_min(1), "noise_floor": self.noise_floor.clone()}
+        errors = nn.functional.binary_cross_entropy_with_logits(
+            self._logit(steps), steps.saved["agreement"], reduction="none"
+        )
+        return {
+            "loss_gate": (errors * repeated).sum() / repeated.sum().clamp_min(1),
+            "noise_floor": self.noise_floor.clone(),
+        }

@@ -22,7 +22,13 @@ class RIDE(ICM):
     has_memory = True
 
     def __init__(
-        self, embedding: nn.Module, inverse_model: nn.Module, forward_model: nn.Module, *, capacity: int = 1024, **options: Any
+        self,
+        embedding: nn.Module,
+        inverse_model: nn.Module,
+        forward_model: nn.Module,
+        *,
+        capacity: int = 1024,
+        **options: Any,
     ) -> None:
         super().__init__(embedding, inverse_model, forward_model, **options)
         self.counter = EpisodicCounter(capacity)

@@ -28,7 +28,9 @@ class RND(Bonus):
     def default_networks(
         cls, spaces: Spaces, *, architecture: str = "fast", features: int = 32, hidden: int = 64
     ) -> dict[str, Any]:
-        predictor = Encoder(spaces, features, architecture=architecture, hidden=[hidden], newest_frame=True, standardize=True)
+        predictor = Encoder(
+            spaces, features, architecture=architecture, hidden=[hidden], newest_frame=True, standardize=True
+        )
         target = Encoder(spaces, features, architecture=architecture, hidden=[hidden], inputs=predictor.inputs)
         for network in (predictor, target):
             init_orthogonal(network)

@@ -33,6 +33,8 @@ class TeCLE(EmbeddingBonus):
         beta: the noise's colour along time: −1 blue, 0 white, 1 pink, 2 red.
         block_length: steps after which the noise is drawn afresh.
         kl_weight: 1 makes the CVAE's loss an ELBO.
+        sharpness: multiplies the embedding before the sigmoid. Features near ½ cost so little cross-entropy that
+            the posterior collapses, and the noise then has no effect.
 
     Example:
         >>> from torchrl_explore import make_env
@@ -53,11 +55,13 @@ class TeCLE(EmbeddingBonus):
         beta: float = -1.0,
         block_length: int = 128,
         kl_weight: float = 1.0,
+        sharpness: float = 4.0,
         **options: Any,
     ) -> None:
         super().__init__(embedding, inverse_model, **options)
         require_non_negative(kl_weight=kl_weight)
-        self.cvae, self.latent_size, self.kl_weight = cvae, latent_size, kl_weight
+        require_positive(sharpness=sharpness)
+        self.cvae, self.latent_size, self.kl_weight, self.sharpness = cvae, latent_size, kl_weight, sharpness
         self.noise = ColoredNoise(beta, latent_size, block_length=block_length, seed=derive_seed(self.seed, 2))
 
     @classmethod
@@ -75,7 +79,9 @@ class TeCLE(EmbeddingBonus):
         """`architecture="tecle_embedding"` is the paper's Table 6, and `action_conditioned=False` its ablation."""
         require_positive(latent_size=latent_size)
         networks, size = embedding_networks(spaces, features, hidden, architecture, standardize=standardize)
-        layers = PAPER_CVAE if architecture == "tecle_embedding" else {"encoder_sizes": [hidden], "decoder_sizes": [hidden]}
+        layers = (
+            PAPER_CVAE if architecture == "tecle_embedding" else {"encoder_sizes": [hidden], "decoder_sizes": [hidden]}
+        )
         cvae = CVAE(size, spaces.action.size, latent_size=latent_size, action_size=16 * action_conditioned, **layers)
         return networks | {"cvae": cvae_network(cvae), "latent_size": latent_size}
 
@@ -83,12 +89,12 @@ class TeCLE(EmbeddingBonus):
         envs, length = steps.first.shape
         self.noise.shape = (envs, self.latent_size)
         steps.saved["noise"] = self.noise.sample(length).transpose(0, 1)
-        target = encode(self.embedding, steps.next_observation).sigmoid()
+        target = encode(self.embedding, steps.next_observation).mul(self.sharpness).sigmoid()
         logits, _, _ = self.cvae(target, self.actions.as_vector(steps.action), steps.saved["noise"])
         return torch.linalg.vector_norm(logits.sigmoid() - target, dim=-1)
 
     def losses(self, steps: Steps) -> dict[str, Tensor]:
-        features, next_features = (value.sigmoid() for value in steps.embed(self.embedding))
+        features, next_features = (value.mul(self.sharpness).sigmoid() for value in steps.embed(self.embedding))
         target = next_features.detach()
         logits, mean, log_variance = self.cvae(target, self.actions.as_vector(steps.action), steps.saved["noise"])
         reconstruction = nn.functional.binary_cross_entropy_with_logits(logits, target, reduction="none")

@@ -14,21 +14,7 @@ from torchrl_explore.errors import require, require_positive
 from torchrl_explore.state import Randomness, resolve_seed
 
 # A: start. V, H: the centres of the blocks' tracks. 1 to 4: trackers. c: where the two coins may lie.
-MAP = """
-###################
-#.....#.....#....A#
-#.....#...........#
-#..V..#..V..#.....#
-#.....1.....#.....#
-#.....#.....#.....#
-##2################
-#.....#.....#ccccc#
-#.....#.....4ccccc#
-#..H..#..H..#ccccc#
-#.....3.....#ccccc#
-#.....#.....#ccccc#
-###################
-""".split()
+MAP = ["###################", "#.....#.....#....A#", "#.....#...........#", "#..V..#..V..#.....#", "#.....1.....#.....#", "#.....#.....#.....#", "##2################", "#.....#.....#ccccc#", "#.....#.....4ccccc#", "#..H..#..H..#ccccc#", "#.....3.....#ccccc#", "#.....#.....#ccccc#", "###################"]
 RADIUS = 2  # Of the view, and of a block's track.
 LAYERS = ("wall", "block", "coin", "noise")
 COLOURS = {"wall": (60, 60, 70), "block": (220, 70, 60), "coin": (240, 190, 30), "agent": (40, 110, 220)}
@@ -105,7 +91,9 @@ class MazeEnv(EnvBase):
     def _entries(self, first: bool) -> dict[str, Tensor]:
         view = self.agent + self.view_offsets
         walls = self.walls[view]
-        blocks, coins = ((view[:, None] == at[..., None]).any(1) for at in (self._blocks(self.block_offsets), self.coins))
+        blocks, coins = (
+            (view[:, None] == at[..., None]).any(1) for at in (self._blocks(self.block_offsets), self.coins)
+        )
         layers = torch.stack([walls, blocks, coins, torch.zeros_like(walls)], -1).to(torch.uint8)
         done = self.clock >= self.max_steps
         return {

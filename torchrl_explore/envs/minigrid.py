@@ -1,23 +1,25 @@
 """MiniGrid's egocentric view, on minigrid itself or on envpool."""
 
 import importlib
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import torch
+from gymnasium.envs.registration import load_env_creator
 from tensordict import NestedKey
 from torchrl.data import Bounded, Categorical, TensorSpec
 
 from torchrl_explore.envs.gymnasium import GymnasiumEnv, make_single
 from torchrl_explore.envs.simulator import Arrays, Outcome, SimulatorEnv, use_envpool
-from torchrl_explore.errors import require
+from torchrl_explore.errors import require, require_choice
 from torchrl_explore.state import derive_seed
 
 TOP_CODES = (10, 5, 2)  # Object, colour, state. MiniGrid's own space says 255.
 DONE_ACTION = 6
-ENVPOOL_OPTIONS = {"max_steps": "max_episode_steps"}
+ENVPOOL_OPTIONS = {"max_steps": "max_episode_steps", "render_mode": "render_mode"}
 # Ids that the literature uses and minigrid lacks: an id of the same class, and what differs from it.
 ADDED_IDS = {"MiniGrid-MultiRoom-N7-S4-v0": {"minNumRooms": 7, "maxNumRooms": 7, "maxRoomSize": 4}}
 ENVPOOL_STAND_INS = {
@@ -102,6 +104,9 @@ class PooledMiniGridEnv(SimulatorEnv):
         position = {"position": info["agent_pos"].astype(np.uint8)} if self.positions else {}
         return {"observation": observation["image"], **position}
 
+    def render_frame(self) -> np.ndarray:
+        return self.pool.render(env_ids=[0])[0]
+
 
 class FixedLayoutPooledEnv(PooledMiniGridEnv):
     """envpool cannot reseed an env, so each episode takes an unused slot of a pool seeded alike throughout."""
@@ -131,6 +136,10 @@ class FixedLayoutPooledEnv(PooledMiniGridEnv):
         arrays = self._gather(np.arange(self.num_envs), step)
         return arrays, arrays.pop("reward"), arrays.pop("terminated"), arrays.pop("truncated")
 
+    def render_frame(self) -> np.ndarray:
+        number, slot = divmod(int(self.episodes[0]), self.pool_size)
+        return self.pools[number].render(env_ids=[slot])[0]
+
     def _gather(self, indices: np.ndarray, call: Callable[[Any, np.ndarray, np.ndarray], Arrays]) -> Arrays:
         numbers, slots = np.divmod(self.episodes[indices], self.pool_size)
         merged: Arrays = {}
@@ -139,6 +148,15 @@ class FixedLayoutPooledEnv(PooledMiniGridEnv):
             for key, values in (call(pool, slots[rows], rows) if len(rows) else {}).items():
                 merged.setdefault(key, np.empty((len(indices), *values.shape[1:]), values.dtype))[rows] = values
         return merged
+
+
+def constructor_options(env_id: str) -> list[str]:
+    """What the id's class and its bases accept, or nothing for an unknown id."""
+    if env_id not in gym.registry:
+        return []
+    creator = load_env_creator(str(gym.registry[env_id].entry_point))
+    signatures = [inspect.signature(base.__init__) for base in getattr(creator, "__mro__", ())]
+    return [name for signature in signatures for name in signature.parameters if name not in ("self", "args", "kwargs")]
 
 
 def make_minigrid(
@@ -156,7 +174,7 @@ def make_minigrid(
     Args:
         layout_seed: every episode starts from this one layout. The two backends draw different layouts from it.
         positions: also report the agent's cell under `"position"`, for coverage maps. No bonus reads it.
-        options: go to minigrid's constructor. envpool understands `max_steps` only.
+        options: go to minigrid's constructor. envpool understands `max_steps` and `render_mode` only.
     """
     require(
         layout_seed is None or (isinstance(layout_seed, int) and 0 <= layout_seed < 2**31),
@@ -166,7 +184,9 @@ def make_minigrid(
     obstacles = [f"option '{name}'" for name in options if name not in ENVPOOL_OPTIONS]
     if layout_seed is not None and "Dynamic-Obstacles" in env_id:
         obstacles.append("layout_seed here, where it would also fix the obstacles' moves")
-    require(backend != "envpool" or not obstacles, f"envpool cannot serve {', '.join(obstacles)}; use backend=gymnasium")
+    require(
+        backend != "envpool" or not obstacles, f"envpool cannot serve {', '.join(obstacles)}; use backend=gymnasium"
+    )
     env: SimulatorEnv
     if not obstacles and use_envpool(backend, pool_id):
         pool_options = pool_options | {ENVPOOL_OPTIONS[name]: value for name, value in options.items()}
@@ -177,6 +197,9 @@ def make_minigrid(
         importlib.import_module("minigrid")
         if env_id in ADDED_IDS and env_id not in gym.registry:
             gym.register(env_id, "minigrid.envs:MultiRoomEnv", kwargs=ADDED_IDS[env_id])
+        known = constructor_options(env_id)
+        for name in options if known else ():
+            require_choice(f"option of '{env_id}':", name, ["layout_seed", "positions", *known])
         env = MiniGridEnv(lambda: make_single(env_id, **options), num_envs, device, layout_seed, positions)
     env.spare_action = DONE_ACTION if env.action_spec.n > DONE_ACTION else None
     env.noop_action = env.spare_action

@@ -64,7 +64,11 @@ class Agent(TensorDictModuleBase):
         if self.belief is not None:
             fresh = tensordict["is_init"]
             state = tensordict.get("recurrent_state", None)
-            state = fresh.new_zeros((*tensordict.shape, self.belief.state_size)).float() if state is None else state * ~fresh
+            state = (
+                fresh.new_zeros((*tensordict.shape, self.belief.state_size)).float()
+                if state is None
+                else state * ~fresh
+            )
         hidden = self._hidden_at(tensordict, state)
         logits = self._logits(hidden)
         action, log_prob = self._act(logits, greedy=interaction_type() not in (None, InteractionType.RANDOM))

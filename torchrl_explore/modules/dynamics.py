@@ -10,7 +10,9 @@ from torchrl_explore.spaces import ActionSpace, Spaces
 Terms = dict[str, Tensor]
 
 
-def feature_encoder(spaces: Spaces, features: int, hidden: int, architecture: str, standardize: bool = False) -> Encoder:
+def feature_encoder(
+    spaces: Spaces, features: int, hidden: int, architecture: str, standardize: bool = False
+) -> Encoder:
     """The encoder of a bonus's features. They are layer-normalised, so their scale cannot drift."""
     if architecture == "tecle_embedding":  # The paper's features are its convolutions' output.
         return Encoder(spaces, None, architecture=architecture, standardize=standardize)

@@ -23,6 +23,7 @@ ARCHITECTURES: dict[str, tuple[Layers, Layers, Sequence[int]]] = {
     "residual": ([], [], []),
 }
 MIN_ROWS_TO_DEDUPLICATE = 128
+CACHED_FRAMES = 64  # A CPU convolves this many at a time faster than a whole minibatch, because they stay in cache.
 
 
 class ChannelsFirst(nn.Module):
@@ -69,12 +70,15 @@ class Branch(nn.Module):
         roomy = inputs.spatial and min(inputs.shape[:2]) > 3
         layers = convolutions(architecture, space, inputs.shape[-1]) if roomy else []
         self.convolutional = bool(layers)
+        self.chunk = CACHED_FRAMES if space.is_image else 0
         self.body = nn.Sequential(ChannelsFirst(), *layers, FlattenCells()) if layers else nn.Flatten()
         with torch.no_grad():
             self.size = self.body(torch.zeros(1, *inputs.shape)).shape[1]
         self.body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, observation: Tensor) -> Tensor:
+        if self.chunk and len(observation) > self.chunk and is_eager_cpu(observation):
+            return torch.cat([self.body(self.inputs(frames)) for frames in observation.split(self.chunk)])
         return self.body(self.inputs(observation))
 
 

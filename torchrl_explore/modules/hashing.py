@@ -43,14 +43,18 @@ class Fingerprint(nn.Module):
     def __init__(self, spaces: Spaces, size: int = 32) -> None:
         super().__init__()
         observations = spaces.observations.values()
-        self.inputs = nn.ModuleList(Inputs(space, one_hot=not space.is_grid, newest_frame=True) for space in observations)
+        self.inputs = nn.ModuleList(
+            Inputs(space, one_hot=not space.is_grid, newest_frame=True) for space in observations
+        )
         self.grids = [space.is_grid for space in observations]
         entries = sum(math.prod(inputs.shape) for inputs in self.inputs)  # type: ignore[arg-type]
         self.register_buffer("projection", nn.init.orthogonal_(torch.empty(entries, min(size, entries))))
 
     def forward(self, *observations: Tensor) -> Tensor:
         step = min(map(chunk_rows, observations))
-        return torch.cat([self._project(chunk) for chunk in zip(*(value.split(step) for value in observations), strict=True)])
+        return torch.cat(
+            [self._project(chunk) for chunk in zip(*(value.split(step) for value in observations), strict=True)]
+        )
 
     def _project(self, observations: tuple[Tensor, ...]) -> Tensor:
         parts = zip(self.inputs, self.grids, observations, strict=True)

@@ -31,7 +31,7 @@ class PairwiseCritic(nn.Module):
 
 
 class DotProductCritic(nn.Module):
-    """g(x, z) = u(x)·v(z) / √size, which costs one pass a sample."""
+    """g(x, z) = u(x)·v(z) for unit vectors u and v, which costs one pass a sample."""
 
     def __init__(self, context_size: int, hindsight_size: int, hidden: list[int]) -> None:
         super().__init__()
@@ -39,9 +39,20 @@ class DotProductCritic(nn.Module):
         self.context, self.hindsight = MLP([context_size, *hidden, size]), MLP([hindsight_size, *hidden, size])
 
     def forward(self, context: Tensor, own: Tensor, others: Tensor) -> Tensor:
-        query = self.context(context)
-        own_score = (query * self.hindsight(own)).sum(-1, keepdim=True)
-        return torch.cat([own_score, query @ self.hindsight(others).T], -1) / math.sqrt(query.shape[-1])
+        query = nn.functional.normalize(self.context(context), dim=-1)
+        own, others = (nn.functional.normalize(self.hindsight(z), dim=-1) for z in (own, others))
+        return torch.cat([(query * own).sum(-1, keepdim=True), query @ others.T], -1)
+
+
+class Generator(nn.Module):
+    """z = ε + MLP(context, outcome, ε). It starts as pure noise, where the critic has nothing to object to."""
+
+    def __init__(self, sizes: list[int], gain: float) -> None:
+        super().__init__()
+        self.shift, self.gain = MLP(sizes), gain
+
+    def forward(self, context: Tensor, outcome: Tensor, noise: Tensor) -> Tensor:
+        return noise + self.gain * self.shift(context, outcome, noise)
 
 
 CRITICS = {"pairwise": PairwiseCritic, "dot": DotProductCritic}
@@ -106,8 +117,8 @@ class Hindsight(nn.Module):
         *,
         hidden: int = 128,
         layers: int = 1,
-        noise_size: int = 16,
         hindsight_size: int = 16,
+        generator_gain: float = 1.0,
         critic: str = "dot",
         lam: float = 1.0,
         negatives: int = 32,
@@ -119,14 +130,14 @@ class Hindsight(nn.Module):
         require_choice("critic", critic, CRITICS)
         require_positive(hidden=hidden, layers=layers)
         widths = [hidden] * layers
-        generator_sizes = [context_size + outcome_size + noise_size, *widths, hindsight_size]
+        generator_sizes = [context_size + outcome_size + hindsight_size, *widths, hindsight_size]
         reconstructor_sizes = [context_size + hindsight_size, *widths, outcome_size]
         critic_keys = ["context", "hindsight", "other_hindsight"]
         return cls(
-            mlp_network(generator_sizes, ["context", "outcome", "noise"], "hindsight"),
+            Network(Generator(generator_sizes, generator_gain), ["context", "outcome", "noise"], ["hindsight"]),
             mlp_network(reconstructor_sizes, ["context", "hindsight"], "reconstruction"),
             Network(CRITICS[critic](context_size, hindsight_size, widths), critic_keys, ["scores"]),
-            noise_size=noise_size,
+            noise_size=hindsight_size,
             hindsight_size=hindsight_size,
             lam=lam,
             negatives=negatives,

@@ -15,6 +15,16 @@ def chunk_rows(observation: Tensor) -> int:
     return max(1, CHUNK_ENTRIES // max(1, observation[:1].numel()))
 
 
+def to_floats(rows: Tensor) -> Tensor:
+    """A contiguous float copy. A strided copy is slow, so a stack of four frames is interleaved by shifting bytes."""
+    if rows.dtype == torch.uint8 and rows.ndim == 4 and rows.shape[-1] == 4 and not rows.is_contiguous():
+        packed, *later = (frame.to(torch.int32) for frame in rows.unbind(-1))
+        for index, frame in enumerate(later, 1):
+            packed.add_(frame, alpha=256**index)
+        rows = packed.contiguous().view(torch.uint8).view(rows.shape)
+    return rows.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+
+
 class Inputs(nn.Module):
     """`[rows, *space.shape]` to `[rows, height, width, channels]` for images and grids, else `[rows, size]`.
 
@@ -72,7 +82,7 @@ class Inputs(nn.Module):
     def convert(self, observation: Tensor) -> Tensor:
         observation = self.arrange(observation)
         if not self.symbolic:
-            floats = observation.to(torch.float32, memory_format=torch.contiguous_format, copy=True).mul_(self.scale)
+            floats = to_floats(observation).mul_(self.scale)
             floats = floats.add_(self.shift) if self.shifted else floats
             return floats if self.all_bounded else floats.where(self.bounded, floats.sign() * floats.abs().log1p())
         if observation.is_floating_point():

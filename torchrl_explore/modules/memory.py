@@ -43,7 +43,9 @@ class EpisodicMemory(Carrier):
         self.capacity = capacity
         self.carry(entries=torch.float32, lengths=torch.int64)
 
-    def forward(self, entries: Tensor, queries: Tensor, first: Tensor, ask: Callable[[Recall, Tensor], Tensor]) -> Tensor:
+    def forward(
+        self, entries: Tensor, queries: Tensor, first: Tensor, ask: Callable[[Recall, Tensor], Tensor]
+    ) -> Tensor:
         """Stores `entries` and returns `ask(recall, queries)`, which is run on chunks of envs and steps.
 
         Args:
@@ -96,7 +98,9 @@ class EpisodicCounter(nn.Module):
 
     def forward(self, observation: tuple[Tensor, ...], next_observation: tuple[Tensor, ...], first: Tensor) -> Tensor:
         entries, queries = (hash_observation(value).unsqueeze(-1) for value in (observation, next_observation))
-        return 1 + self.memory(entries, queries, first, lambda past, asked: count(past.visible & (past.entries.mT == asked)))
+        return 1 + self.memory(
+            entries, queries, first, lambda past, asked: count(past.visible & (past.entries.mT == asked))
+        )
 
 
 def count(flags: Tensor) -> Tensor:

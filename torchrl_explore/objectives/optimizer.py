@@ -1,6 +1,6 @@
 """Gradient steps on a TensorDict of losses, and the windows that minibatches are drawn from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -22,7 +22,7 @@ def windows(batch: TensorDictBase, length: int) -> TensorDictBase:
 class Optimizer(nn.Module):
     """Fused Adam with gradient clipping, as a module: its moments follow `state_dict` and `.to(device)`.
 
-    Nothing here waits for the device.
+    A step whose gradient is not finite is skipped. Nothing here waits for the device.
     """
 
     anchor: Tensor
@@ -32,11 +32,11 @@ class Optimizer(nn.Module):
         self.lr, self.max_grad_norm, self.eps = lr, max_grad_norm, eps
         self.register_buffer("anchor", torch.empty(0), persistent=False)
 
-    def minimize(self, report: TensorDictBase, weights: Sequence[nn.Parameter]) -> TensorDictBase:
+    def minimize(self, report: Mapping[str, Tensor], weights: Sequence[nn.Parameter]) -> dict[str, Tensor]:
         """One step on the sum of the `loss_*` entries, for `weights` only. Returns the report without gradients."""
         backward(report, weights)
         self.step(weights)
-        return report.detach()
+        return {name: value.detach() for name, value in report.items()}
 
     @torch.no_grad()
     def step(self, weights: Sequence[nn.Parameter]) -> None:
@@ -62,6 +62,7 @@ class Optimizer(nn.Module):
             [],
             state["steps"],
             fused=True,
+            found_inf=(~norm.isfinite()).float(),
             grad_scale=(norm / self.max_grad_norm).clamp_min(1),
             amsgrad=False,
             beta1=0.9,
@@ -80,7 +81,7 @@ class Optimizer(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *args)
 
 
-def backward(report: TensorDictBase, weights: Sequence[nn.Parameter] | None = None) -> None:
+def backward(report: Mapping[str, Tensor], weights: Sequence[nn.Parameter] | None = None) -> None:
     """Accumulates the gradient of the sum of the `loss_*` entries, into `weights` alone if given."""
     losses = [value for name, value in report.items() if name.startswith("loss_") and value.requires_grad]
     if losses:

@@ -1,5 +1,7 @@
 """Noise on the observation itself."""
 
+import functools
+
 import torch
 from tensordict import NestedKey, TensorDictBase
 from torch import Tensor
@@ -42,18 +44,25 @@ class PixelNoise(NoiseTransform):
         self.kind, self.sigma, self.probability, self.density = kind, sigma, probability, density
         self.trigger = trigger
 
+    @functools.cached_property
+    def trigger_index(self) -> int:
+        trigger, size = self.env_attribute("noop_action") if self.trigger is None else self.trigger, self.actions.size
+        require(self.actions.discrete, "on_demand noise needs discrete actions")
+        require(trigger is not None, "on_demand noise needs a trigger here, because the env has no no-op")
+        require(trigger in range(size), f"trigger {trigger} is out of range: the env has {size} actions")
+        return trigger
+
+    @functools.cached_property
+    def layer(self) -> int | None:
+        return self.env_attribute("noise_layer")
+
     def pressed(self, action: Tensor) -> Tensor:
         """Whether each action asks for on-demand noise."""
-        return self.actions.read(action) == self.trigger
+        return self.actions.read(action) == self.trigger_index
 
     def transform_observation_spec(self, observation_spec: Composite) -> Composite:
-        self._layer = self.env_attribute("noise_layer")
         if self.kind == "on_demand":
-            self.trigger = self.env_attribute("noop_action") if self.trigger is None else self.trigger
-            require(self.actions.discrete, "on_demand noise needs discrete actions")
-            require(self.trigger is not None, "on_demand noise needs a trigger here, because the env has no no-op")
-            size = self.actions.size
-            require(self.trigger in range(size), f"trigger {self.trigger} is out of range: the env has {size} actions")
+            _ = self.trigger_index  # Refuses a bad trigger before the first step.
         for key, space in self.observations.items() if self.kind == "gaussian" else ():
             spec, margin = observation_spec[key], TAIL * self.sigma
             low, high = (space.low - margin).expand(spec.shape), (space.high + margin).expand(spec.shape)
@@ -80,8 +89,8 @@ class PixelNoise(NoiseTransform):
 
     def corrupt(self, observations: Tensor, space: ObservationSpace) -> Tensor:
         noise = self.random_like(observations, space)
-        if self._layer is not None:
-            observations[..., self._layer] = noise[..., self._layer]
+        if self.layer is not None:
+            observations[..., self.layer] = noise[..., self.layer]
             return observations
         pixels = list(observations.shape)
         if len(space.shape) == 3:

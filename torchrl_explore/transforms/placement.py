@@ -3,7 +3,7 @@
 import multiprocessing
 
 from tensordict import TensorDictBase
-from torchrl.envs import Transform
+from torchrl.envs import EnvBase, Transform
 
 from torchrl_explore.errors import SettingError
 
@@ -19,7 +19,11 @@ def is_placeholder(batch: TensorDictBase) -> bool:
 
 def refuse_replay_buffer(transform: Transform, reason: str) -> None:
     """For `_inv_call`, which only an env's step and a replay buffer's `extend` reach."""
-    if transform.container is None:
+    holder: object = transform
+    while isinstance(holder, Transform):
+        link = vars(holder).get("_container")
+        holder = link and link()
+    if not isinstance(holder, EnvBase):
         raise SettingError(
             f"{type(transform).__name__} {reason}, so it cannot transform a replay buffer's samples: "
             "use it as the collector's postproc and store the result"

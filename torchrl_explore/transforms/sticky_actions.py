@@ -26,13 +26,16 @@ class StickyActions(NoiseTransform):
         self.carry(previous=torch.int64, has_previous=torch.bool)
 
     def transform_action_spec(self, action_spec: Composite) -> Composite:
+        self._refuse_to_stack()
+        return action_spec
+
+    def _refuse_to_stack(self) -> None:
         own = self.env_attribute("sticky_probability")
         require(
             not own,
             f"this Atari env is already {own} sticky: set make_env's sticky_probability, or make it 0 to use "
             "StickyActions",
         )
-        return action_spec
 
     def _inv_call(self, tensordict: TensorDictBase) -> TensorDictBase:
         chosen = tensordict.get(self.action_key)
@@ -47,6 +50,7 @@ class StickyActions(NoiseTransform):
     def _reset(self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase) -> TensorDictBase:
         mask = reset_mask(tensordict)
         if mask is None:
+            self._refuse_to_stack()
             self.forget()
         elif self.has_previous.numel():
             self.has_previous = self.has_previous & ~mask

@@ -1,4 +1,4 @@
-# Applies before every preset. A section under `when` applies if its heading matches the run.
+# What an algorithm changes in any preset.
 when:
   algorithm=vmpo:
     entropy_coeff: 0.0

@@ -1,0 +1,34 @@
+"""Installs a wheel into an empty folder and trains from it, outside the checkout, with and without envpool."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+TRAIN = """
+import sys
+if sys.argv[1] == "gymnasium":
+    sys.modules["envpool"] = None  # As if the fast extra were not installed.
+from torchrl_explore.recipes import cli
+assert "installed" in cli.__file__, cli.__file__
+cli.main(["train", "env=MiniGrid-Empty-5x5-v0", "frames=2048", "eval.episodes=2", "progress=false", "out=" + sys.argv[1]])
+cli.main(["report", sys.argv[1]])
+"""
+
+wheel = Path(sys.argv[1]).absolute()
+names = zipfile.ZipFile(wheel).namelist()
+assert {name.split("/")[0] for name in names if ".dist-info" not in name} == {"torchrl_explore"}
+assert "torchrl_explore/py.typed" in names
+with tempfile.TemporaryDirectory() as folder:
+    target = Path(folder, "installed")
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", target, wheel], check=True
+    )
+    options = {"cwd": folder, "env": os.environ | {"PYTHONPATH": str(target)}, "check": True}
+    subprocess.run([target / "bin" / "torchrl-explore", "study"], stdout=subprocess.DEVNULL, **options)
+    for backend in ("envpool", "gymnasium"):
+        subprocess.run([sys.executable, "-c", TRAIN, backend], **options)
+        assert f"backend: {backend}" in Path(folder, backend, "config.yaml").read_text()
+print("the wheel trains")

@@ -1,0 +1,45 @@
+# Each target makes its own virtual environment on first use.
+PYTHON ?= python3
+# What to install before the package, such as TORCH="torch --index-url https://download.pytorch.org/whl/cpu".
+TORCH ?= torch==2.13.0
+ARGS ?= env=MiniGrid-DoorKey-8x8-v0 noise=shuffle stop_return=0.85
+DEV = .venv-dev/bin
+
+.PHONY: train test lint types wheel gpu benchmark
+
+train: .venv/installed
+	.venv/bin/torchrl-explore train $(ARGS)
+
+test: .venv-dev/installed
+	$(DEV)/pytest -q -n 2 --dist loadgroup
+
+lint: .venv-dev/installed
+	$(DEV)/ruff check .
+	$(DEV)/ruff format --check .
+
+# mypy needs recipes/ where the wheel puts it, inside the package.
+types: .venv-dev/installed
+	rm -rf build/typed && mkdir -p build/typed
+	cp -r torchrl_explore build/typed && cp -r recipes build/typed/torchrl_explore
+	cd build/typed && ../../$(DEV)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache torchrl_explore
+
+wheel: .venv-dev/installed
+	rm -rf build/lib dist
+	$(DEV)/pip wheel --quiet --no-deps --wheel-dir dist .
+	$(DEV)/python .ci/check_wheel.py dist/*.whl
+
+gpu: .venv-dev/installed
+	$(DEV)/pytest -q -m gpu
+	$(DEV)/python benchmarks/interfaces.py gpu
+
+benchmark: .venv/installed
+	.venv/bin/python benchmarks/peers.py
+	.venv/bin/python benchmarks/interfaces.py
+
+.venv/installed: EXTRAS = fast
+.venv-dev/installed: EXTRAS = fast,cluster,dev
+%/installed: pyproject.toml
+	$(PYTHON) -m venv $*
+	$*/bin/pip install --quiet $(TORCH)
+	$*/bin/pip install --quiet --editable ".[$(EXTRAS)]"
+	touch $@

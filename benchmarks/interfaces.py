@@ -1,0 +1,187 @@
+"""Times every bonus, backend, noise and recipe of this library, at several sizes. Prints Markdown tables."""
+
+import argparse
+import json
+import logging
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import torch
+from torchrl.collectors import Collector
+from torchrl.data import LazyTensorStorage, ReplayBuffer
+
+from torchrl_explore import make_env
+from torchrl_explore.bonuses.registry import BONUSES
+from torchrl_explore.recipes import build, ppo
+from torchrl_explore.recipes.arguments import parse
+from torchrl_explore.recipes.compose import compose
+from torchrl_explore.recipes.evaluation import evaluate
+from torchrl_explore.recipes.run import Run
+
+SIZES = (16, 256, 2048)
+LONG, SHORT = "MiniGrid-FourRooms-v0", "MiniGrid-LavaGapS7-v0"  # Tasks that no preset was tuned on.
+COMMAND = [sys.executable, "-m", "torchrl_explore.recipes"]
+Table = Iterator[list[str]]
+
+
+def seconds(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def rate(frames: int, call: Callable[[], object], repeats: int = 2) -> str:
+    """Thousands of steps a second, from the best of `repeats` after a warm-up."""
+    call()
+    return f"{frames / min(seconds(call) for _ in range(repeats)) / 1000:,.1f}"
+
+
+def collect(env, steps: int = 16) -> str:
+    frames = env.numel() * steps
+    batches = iter(Collector(env, frames_per_batch=frames, auto_register_policy_transforms=False))
+    return rate(frames, lambda: next(batches))
+
+
+def envs() -> Table:
+    yield ["Env and noise, random actions through `Collector`: thousand steps/s", *(f"{size} envs" for size in SIZES)]
+    cases = [f"env={LONG} backend=gymnasium", f"env={SHORT}", "env=maze", "env=CartPole-v1", f"env={LONG}"]
+    cases += [
+        f"env={LONG} noise={kind}"
+        for kind in ("shuffle", "static", "patch", "sticky", "gaussian", "pixels", "on_demand")
+    ]
+    for case in cases:
+        settings = compose(parse(case.split())[0])
+        steps = 2 if "gymnasium" in case else 16
+        yield [f"`{case}`", *(collect(build.env(settings, size, 0, torch.device("cpu")), steps) for size in SIZES)]
+    for backend in ("gymnasium", "envpool"):
+        yield [f"`env=ALE/Qbert-v5 backend={backend}`", collect(make_env("ALE/Qbert-v5", 16, backend=backend)), "", ""]
+
+
+def bonuses() -> Table:
+    sizes = [(LONG, 16, 128), (LONG, 256, 16), (LONG, 2048, 4), (SHORT, 256, 16)]
+    headings = [f"{'short' if task == SHORT else 'long'} episodes, {count}×{steps}" for task, count, steps in sizes]
+    yield [
+        "Bonus: thousand steps/s",
+        *(f"`postproc` + `update`, {text}" for text in headings),
+        "in an env of 256",
+        "on a buffer",
+    ]
+    data = []
+    for task, count, steps in sizes:
+        env = make_env(task, count, seed=0, max_steps=1000)
+        data.append((env, env.rollout(3 * steps, break_when_any_done=False).split(steps, 1)))
+    for name, cls in BONUSES.items():
+        row = [name]
+        for env, pieces in data:
+            bonus, batches = cls.from_env(env), iter([piece.clone() for piece in pieces])
+            row.append(rate(pieces[0].numel(), lambda bonus=bonus, batches=batches: bonus.update(bonus(next(batches)))))
+        env = make_env(LONG, 256, seed=0)
+        row.append(collect(env.append_transform(cls.from_env(env)), 8))
+        if cls.has_memory:
+            yield [*row, "refused"]
+            continue
+        buffer = ReplayBuffer(storage=LazyTensorStorage(4096), batch_size=256, transform=bonus)
+        buffer.extend(pieces[0].reshape(-1))
+        yield [*row, rate(256, buffer.sample, 5)]
+
+
+def train(arguments: str) -> tuple[float, float]:
+    """Steps a second after the first batch, and peak megabytes, of one command in a process of its own."""
+    probe = "import resource, sys; from torchrl_explore.recipes.cli import main; main(sys.argv[1:]); print(resource.getrusage(0).ru_maxrss)"
+    with tempfile.TemporaryDirectory() as out:
+        command = [
+            sys.executable,
+            "-c",
+            probe,
+            "train",
+            *arguments.split(),
+            "eval.episodes=1",
+            "progress=false",
+            f"out={out}",
+        ]
+        peak = int(subprocess.run(command, check=True, capture_output=True, text=True).stdout.split()[-1]) / 1024
+        rows = [line.split(",") for line in Path(out, "metrics.csv").read_text().splitlines()[1:]]
+    return (int(rows[-1][0]) - int(rows[0][0])) / (float(rows[-1][1]) - float(rows[0][1])), peak
+
+
+def commands(cases: list[str]) -> Table:
+    yield ["`torchrl-explore train …`", "steps/s", "peak MB"]
+    for case in cases:
+        yield [f"`{case}`", *(f"{value:,.0f}" for value in train(case))]
+
+
+def recipes() -> Table:
+    return commands(
+        [
+            "noise=shuffle frames=60000",
+            "noise=shuffle frames=60000 bonus=tecle",
+            "noise=shuffle frames=20000 backend=gymnasium",
+            "noise=shuffle frames=20000 agent.recurrent_size=64",
+            "noise=shuffle frames=10000 algorithm=dqn",
+            "env=maze bonus=byol_explore frames=40000",
+            "env=maze bonus=byol_hindsight frames=40000",
+            "env=maze bonus=byol_hindsight frames=20000 algorithm=vmpo agent.recurrent_size=64 agent.share_belief=true",
+        ]
+    )
+
+
+def scaling() -> Table:
+    shapes = ((64, 32), (640, 32), (64, 320))
+    return commands([f"env={LONG} num_envs={envs} rollout_length={steps} frames=61440" for envs, steps in shapes])
+
+
+def gpu() -> Table:
+    atari = "device=cuda env=ALE/Qbert-v5 bonus=tecle frames=200000"
+    cases = [atari, f"{atari} preset=paper", f"{atari} num_envs=256 minibatch_size=2048"]
+    return commands([*cases, "device=cuda env=maze bonus=byol_hindsight num_envs=1024 minibatch_size=8192"])
+
+
+def overheads() -> Table:
+    yield ["Step", "seconds"]
+    yield ["`--help`", f"{seconds(lambda: subprocess.run([*COMMAND, '--help'], check=True, capture_output=True)):.2f}"]
+    with tempfile.TemporaryDirectory() as out:
+        start = time.perf_counter()
+        with subprocess.Popen(
+            [*COMMAND, "train", "noise=shuffle", "stop_return=0.85", "progress=false", f"out={out}"],
+            stdout=subprocess.DEVNULL,
+        ) as process:
+            while process.poll() is None and not Path(out, "metrics.csv").exists():
+                time.sleep(0.02)
+            yield ["From starting to the end of the first batch's update", f"{time.perf_counter() - start:.2f}"]
+        solved = json.loads(Path(out, "summary.json").read_text())["eval_return"]
+        yield [
+            f"The README's first command, to its exit (`eval_return` {solved:.2f})",
+            f"{time.perf_counter() - start:.2f}",
+        ]
+    with tempfile.TemporaryDirectory() as out:
+        run = Run({"frames": 2048, "progress": False, "out": out})
+        ppo.train(run)
+        yield ["Saving a checkpoint", f"{seconds(run._save):.2f}"]
+        yield [
+            "Evaluating 100 episodes of 640 steps",
+            f"{seconds(lambda: evaluate(run.settings, run.parts['policy'], run.device)):.2f}",
+        ]
+    maze = make_env("maze", 1024, seed=0)
+    yield [
+        "1,024,000 steps of the maze alone, 1,024 envs",
+        f"{seconds(lambda: maze.rollout(1000, break_when_any_done=False)):.2f}",
+    ]
+
+
+def main() -> None:
+    tables = {table.__name__: table for table in (envs, bonuses, recipes, scaling, overheads, gpu)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", help=f"some of {', '.join(tables)}; by default all but gpu")
+    logging.getLogger("torchrl").setLevel(logging.WARNING)
+    for name in parser.parse_args().tables or list(tables)[:-1]:
+        for index, row in enumerate(tables[name]()):
+            print(f"| {' | '.join(row)} |" + (f"\n{'|---' * len(row)}|" if index == 0 else ""), flush=True)
+        print()
+
+
+if __name__ == "__main__":
+    main()

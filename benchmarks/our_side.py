@@ -1,0 +1,52 @@
+"""One measurement of this library, through the recipe or the bonus's public calls. Prints a line of JSON."""
+
+import json
+import resource
+import sys
+import tempfile
+import time
+
+from workloads import BONUS_MINIBATCH, FEATURES, HIDDEN, WORKLOADS, Workload
+
+from torchrl_explore import make_env
+from torchrl_explore.bonuses.registry import BONUSES
+from torchrl_explore.recipes import ppo
+from torchrl_explore.recipes.run import Run
+
+
+def bonus_options(name: str) -> dict:
+    sizes = {"architecture": "nature", "features": FEATURES, "hidden": HIDDEN, "members": 4}
+    return {key: value for key, value in sizes.items() if name in BONUSES and key in BONUSES[name].options()}
+
+
+def training(work: Workload, name: str, backend: str) -> dict:
+    given = {key: getattr(work, key) for key in ("env", "num_envs", "rollout_length", "minibatch_size", "epochs")}
+    given |= {f"bonus.{key}": value for key, value in (bonus_options(name) | {"epochs": 1}).items()}
+    given |= {"preset": "paper", "bonus.name": name, "backend": backend, "device": "cpu", "progress": False}
+    with tempfile.TemporaryDirectory() as out:
+        run = Run(given | {"frames": work.frames_per_batch * (1 + work.timed_rollouts), "eval.episodes": 1, "out": out})
+        ppo.train(run)
+        seconds = run.folder.read_metrics()["seconds"]
+    weights = sum(weight.numel() for part in ("policy", "bonus") for weight in run.parts[part].parameters())
+    return {"seconds": seconds[-1] - seconds[0], "weights": weights, "backend": run.settings.backend}
+
+
+def bonus_alone(work: Workload, name: str, backend: str) -> dict:
+    env = make_env(work.env, work.num_envs, seed=0, backend=backend)
+    bonus, seconds = BONUSES[name].from_env(env, minibatch_size=BONUS_MINIBATCH, **bonus_options(name)), []
+    steps = env.rollout(work.rollout_length * (1 + work.timed_rollouts), break_when_any_done=False)
+    for batch in [piece.clone() for piece in steps.split(work.rollout_length, 1)]:
+        start = time.perf_counter()
+        bonus.update(bonus(batch))
+        seconds.append(time.perf_counter() - start)
+    return {
+        "seconds": sum(seconds[1:]),
+        "weights": sum(weight.numel() for weight in bonus.parameters()),
+        "backend": "-",
+    }
+
+
+if __name__ == "__main__":
+    kind, workload, bonus_name, backend = sys.argv[1:]
+    result = (bonus_alone if kind == "bonus" else training)(WORKLOADS[workload], bonus_name, backend)
+    print(json.dumps(result | {"megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}))

@@ -1,0 +1,4 @@
+from torchrl_explore.recipes.cli import main
+
+if __name__ == "__main__":
+    main()

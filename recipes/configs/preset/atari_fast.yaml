@@ -1,0 +1,18 @@
+frames: 1.0e+7
+num_envs: 32
+rollout_length: 64
+epochs: 2
+minibatch_size: 256
+lr: 7.0e-4
+clip_reward: true
+life_loss_terminal: true
+ppo: {clip: 0.2}
+agent: {hidden: [256]}
+bonus: {weight: 0.01, normalize: standardize, normalize_momentum: 0.9}
+eval: {num_envs: 20}
+checkpoint_seconds: 300
+when:
+  algorithm=dqn:
+    lr: 2.5e-4
+    minibatch_size: 64
+    dqn: {buffer_size: 50000, warmup_frames: 20000, epsilon_frames: 250000, target_momentum: 0.995}

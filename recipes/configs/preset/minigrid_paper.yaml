@@ -1,0 +1,22 @@
+# TeCLE's Tables 5 and 6. ICM and RND use its embedding network, as the paper gives them no other.
+num_envs: 16
+rollout_length: 128
+epochs: 4
+minibatch_size: 256
+lr: 1.0e-3
+gamma: 0.99
+gae_lambda: 0.95
+entropy_coeff: 0.01
+critic_coeff: 0.5
+ppo: {clip: 0.2}
+agent: {architecture: tecle_policy, hidden: [448]}
+bonus: {weight: 1.0, normalize: return_std, discount: 0.99, episodic: false}
+when:
+  bonus=tecle,icm,rnd,icm_hindsight:
+    bonus: {architecture: tecle_embedding, hidden: 256, lr: 1.0e-3, epochs: 4}
+  bonus=tecle:
+    bonus: {standardize: true, sharpness: 1.0}
+  bonus=icm_hindsight:
+    bonus: {critic: pairwise, lam: 1.0}
+  bonus=byol_explore,byol_hindsight:
+    include: byol_paper

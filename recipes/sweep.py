@@ -1,0 +1,128 @@
+"""Many runs through Hydra's launchers. Each is a process of its own, so one crash loses no other."""
+
+import contextlib
+import functools
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import hydra
+import joblib
+import psutil
+import yaml
+from hydra.errors import HydraException
+from omegaconf import DictConfig
+
+from torchrl_explore.errors import Interrupted, SettingError
+from torchrl_explore.recipes.compose import Flat, compose, folder_name
+from torchrl_explore.recipes.preflight import preflight
+from torchrl_explore.recipes.run_folder import RunFolder
+from torchrl_explore.recipes.signals import StopRequest
+
+
+def place(runs: list[Flat]) -> list[Flat]:
+    """Each distinct run with its own folder under the sweep's `out`."""
+    placed = {}
+    for given in runs:
+        out = Path(given.get("out") or "runs").expanduser().absolute() / folder_name(given, compose(given))
+        placed[out] = given | {"out": str(out)}
+    return list(placed.values())
+
+
+def unfinished(runs: list[Flat], check_device: bool) -> list[Flat]:
+    """Checks every run, so that a typo in the last stops the sweep before the first starts."""
+    checked, left = {}, []
+    for given in runs:
+        settings = compose(given)
+        identity = settings.model_dump_json(exclude={"seed", "out"})
+        if identity not in checked:
+            checked[identity] = preflight(settings if check_device else settings.model_copy(update={"device": "cpu"}))
+        folder = RunFolder(given["out"])
+        own = {"seed": settings.seed, "out": settings.out, "device": settings.device}
+        resumed = folder.settings_to_resume(checked[identity].model_copy(update=own), given)
+        if resumed is None or not folder.is_finished(resumed):
+            left.append(given)
+    return left
+
+
+def launch_one(runs: list[Flat], command: list[str], directory: Path, stop_file: Path, job: DictConfig) -> None:
+    given = runs[job.run]
+    if stop_file.exists():
+        return
+    with tempfile.TemporaryDirectory() as scratch, StopRequest():
+        config = Path(scratch, "run.yaml")
+        config.write_text(yaml.safe_dump(given))
+        named = [f"{key}='{given[key]}'" for key in ("env", "bonus.name") if key in given]  # A file may import nothing.
+        status = subprocess.call([*command, "--config", str(config), *named], cwd=directory)
+    if status:
+        print(f"{given['out']} ended with status {status}", file=sys.stderr)
+
+
+def sweep(runs: list[Flat], launcher: list[str], *, script: str | None = None, dry_run: bool = False) -> None:
+    """
+    Args:
+        launcher: Hydra's own arguments. Without `hydra/launcher=`, the runs share this machine's cores.
+        script: a recipe to run in place of the command.
+    """
+    chosen = dict(argument.lstrip("+").partition("=")[::2] for argument in launcher)
+    local = chosen.setdefault("hydra/launcher", "joblib") == "joblib"
+    root, runs = Path(runs[0].get("out") or "runs").expanduser().absolute(), place(runs)
+    left = unfinished(runs, check_device=local)
+    print(f"{len(runs)} runs in {root}: {len(runs) - len(left)} finished, {len(left)} to do", flush=True)
+    if dry_run or not left:
+        return print("".join(f"{given['out']}\n" for given in left), end="")
+
+    threads = int(chosen.get("hydra.launcher.cpus_per_task", 1))
+    if local:
+        cores = joblib.cpu_count()
+        widest = max((compose(given).threads or 1) * (1 + compose(given).workers) for given in left)
+        jobs = int(chosen.get("hydra.launcher.n_jobs", 0))
+        jobs = min(len(left), jobs if jobs > 0 else max(1, cores // widest))
+        threads = max(1, cores // jobs)
+        launcher = [*launcher, f"hydra.launcher.n_jobs={jobs}", "hydra.launcher.batch_size=1"]
+    launcher = [
+        f"hydra/launcher={chosen['hydra/launcher']}",
+        *(a for a in launcher if not a.startswith("hydra/launcher=")),
+    ]
+    left = [{"threads": threads, "progress": False} | given for given in left]
+    command = [sys.executable, str(Path(script).absolute())] if script else [sys.executable, "-m", __package__, "train"]
+    stop_file = root / ".launcher" / "stop"
+    stop_file.unlink(missing_ok=True)
+
+    def stop_all(_: str) -> None:
+        stop_file.parent.mkdir(parents=True, exist_ok=True)
+        stop_file.touch()
+        for child in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                if "--config" in child.cmdline():
+                    child.terminate()
+
+    task = functools.partial(launch_one, left, command, Path.cwd(), stop_file)
+    with StopRequest(on_request=stop_all) as stop:
+        multirun(task, len(left), launcher, root / ".launcher")
+    if stop.requested:
+        raise Interrupted(stop.signal_name)
+    if failed := [given["out"] for given in left if not RunFolder(given["out"]).is_finished(compose(given))]:
+        raise ChildProcessError(
+            f"{len(failed)} of {len(runs)} runs did not finish; the same command retries them: {', '.join(failed)}"
+        )
+
+
+def multirun(task: functools.partial, count: int, launcher: list[str], directory: Path) -> None:
+    def run(job: DictConfig) -> None:
+        task(job)
+
+    quoted = directory.as_posix().replace("'", r"\'")
+    quiet = ["hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"]
+    overrides = [*launcher, *quiet, f"hydra.sweep.dir='{quoted}'"]
+    try:
+        with hydra.initialize(version_base="1.3"):
+            hydra.compose(overrides=overrides, return_hydra_config=True)
+    except HydraException as error:
+        hint = "the Slurm and Ray launchers come with this package's 'cluster' extra"
+        raise SettingError(f"{str(error).splitlines()[0]} ({hint})") from error
+    # Hydra's entry point reads its arguments from here alone.
+    with mock.patch.object(sys, "argv", [sys.argv[0], "--multirun", f"+run=range({count})", *overrides]):
+        hydra.main(version_base="1.3")(run)()

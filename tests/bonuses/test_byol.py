@@ -1,0 +1,49 @@
+import pytest
+import torch
+
+from helpers import REWARD, close, trained
+from torchrl_explore import Agent, BYOLExplore, BYOLHindsight, Encoder, Spaces
+from torchrl_explore.contract import ring_env, ring_rollout
+
+
+def test_target_moves_at_the_set_rate():
+    bonus, _ = trained(BYOLExplore, target_momentum=0.9)
+    online, before = list(bonus.belief.encoder.parameters()), [weight.clone() for weight in bonus.target.parameters()]
+    bonus.after_step()
+    for target, old, new in zip(bonus.target.parameters(), before, online, strict=True):
+        assert not torch.equal(target, old)
+        torch.testing.assert_close(target, 0.9 * old + 0.1 * new)
+
+
+@pytest.mark.parametrize("layout", ["whole", "windows", "shuffled"])
+def test_the_loss_has_every_term_of_the_bonus_however_the_batch_is_cut(layout):
+    bonus, batch = trained(BYOLExplore, steps=40, loss_weight=1)
+    bonus(batch[:, :16].clone())
+    scored = bonus(batch[:, 16:].clone())
+    terms = (scored["bonus", "age"] + 1).clamp_max(8).sum()
+    rows = {"whole": scored, "windows": scored.reshape(-1, 4), "shuffled": scored.reshape(-1)[torch.randperm(72)]}[
+        layout
+    ]
+    assert close(bonus.loss(rows)["loss_prediction"].detach(), scored[REWARD].sum() / terms)
+
+
+def test_hindsight_logs_the_two_terms_of_its_bonus():
+    bonus, batch = trained(BYOLHindsight)
+    bonus(batch)
+    assert batch["bonus", "invariance"].abs().sum() > 0
+    assert close(batch["bonus", "reconstruction"] + batch["bonus", "invariance"], batch[REWARD].squeeze(-1))
+
+
+def test_shared_weights_are_left_to_the_agents_optimiser():
+    env = ring_env()
+    spaces = Spaces.from_env(env)
+    agent = Agent(spaces, Encoder(spaces, 16), recurrent_size=16)
+    bonus = BYOLExplore.from_env(env, belief=agent.belief).share_with(agent)
+    shared, own = agent.belief.cell.weight_ih.clone(), bonus.open_loop.weight_ih.clone()
+    batch = bonus(ring_rollout(env))
+    bonus.update(batch)
+    assert torch.equal(agent.belief.cell.weight_ih, shared)
+    assert agent.belief.cell.weight_ih.grad is None
+    assert not torch.equal(bonus.open_loop.weight_ih, own)
+    bonus.loss(batch)["loss_prediction"].backward()
+    assert agent.belief.cell.weight_ih.grad.any()

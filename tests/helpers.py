@@ -1,0 +1,65 @@
+"""What several test files share."""
+
+import csv
+import json
+import subprocess
+import sys
+
+import torch
+from tensordict.nn import TensorDictModule
+
+from torchrl_explore.contract import ring_env, ring_rollout
+from torchrl_explore.recipes.cli import main
+
+REWARD = ("next", "intrinsic_reward")
+COMMAND = [sys.executable, "-m", "torchrl_explore.recipes"]
+TINY = ["num_envs=4", "rollout_length=16", "minibatch_size=32", "eval.episodes=2", "progress=false", "device=cpu"]
+TINY_GRID = ["env=MiniGrid-Empty-5x5-v0", "env_options.max_steps=12", "frames=192", *TINY]
+TINY_MAZE = ["env=maze", "env_options.max_steps=20", "frames=192", *TINY]
+
+
+def trained(cls, steps=70, **options):
+    """A bonus after two updates with its memory cleared, and a batch of random episodes that it has not seen."""
+    env = ring_env()
+    bonus = cls.from_env(env, seed=0, **options)
+    for _ in range(2):
+        bonus.update(bonus(ring_rollout(env)))
+    bonus.forget()
+    return bonus, env.rollout(steps, break_when_any_done=False)
+
+
+def by_episode(batch, formula):
+    """`formula(observations, actions)` for each step, given the episode up to and including its outcome."""
+    values = torch.zeros(batch.shape)
+    with torch.no_grad():
+        for env, rollout in enumerate(batch.unbind(0)):
+            observations, actions = [], []
+            for time, step in enumerate(rollout.unbind(0)):
+                observations = [*(observations or [step["observation"]]), step["next", "observation"]]
+                actions = [*actions, step["action"]]
+                values[env, time] = float(formula(torch.stack(observations), torch.stack(actions)))
+                if step["next", "done"]:
+                    observations, actions = [], []
+    return values
+
+
+def always(action):
+    return TensorDictModule(lambda: torch.tensor(action), [], ["action"])
+
+
+def close(actual, expected):
+    return torch.allclose(actual.float(), expected.float(), rtol=2e-3, atol=2e-4 * float(expected.abs().max()) + 1e-6)
+
+
+def train(out, *arguments):
+    main(["train", *arguments, f"out={out}"])
+    return json.loads((out / "summary.json").read_text())
+
+
+def metrics(folder, without=("seconds",)):
+    with (folder / "metrics.csv").open() as file:
+        return [{key: value for key, value in row.items() if key not in without} for row in csv.DictReader(file)]
+
+
+def run_command(*arguments, **options):
+    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)

@@ -1,0 +1,139 @@
+"""Sweeps, studies and clusters. Every server here is started by the test, on loopback."""
+
+import importlib.util
+import os
+import secrets
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from helpers import TINY, TINY_MAZE, metrics, run_command, train
+from torchrl_explore.recipes import ppo, studies
+from torchrl_explore.recipes.compose import compose
+from torchrl_explore.recipes.preflight import preflight
+from torchrl_explore.recipes.run import Run
+from torchrl_explore.recipes.sweep import place
+
+FLAKY_ENV = """
+import os, gymnasium as gym
+
+class Flaky(gym.Wrapper):
+    def step(self, action):
+        if self.fragile and os.path.exists("broken"):
+            os._exit(9)
+        return self.env.step(action)
+
+def make(fragile):
+    env = Flaky(gym.make("CartPole-v1"))
+    env.fragile = fragile
+    return env
+
+gym.register("Flaky-v0", make)
+"""
+
+
+def summaries(root):
+    return {path: path.stat().st_mtime_ns for path in root.rglob("summary.json")}
+
+
+def test_a_crash_loses_no_other_run_and_repeating_does_only_what_is_left(tmp_path):
+    (tmp_path / "flaky.py").write_text(FLAKY_ENV)
+    (tmp_path / "broken").touch()
+    command = ["train", "-m", *TINY, "env=flaky:Flaky-v0", "env_options.fragile=true,false", "frames=64", "out=my runs"]
+    first = run_command(*command, cwd=tmp_path)
+    finished = summaries(tmp_path)
+    assert (first.returncode, len(finished)) == (1, 1)
+    assert "1 of 2 runs did not finish" in first.stderr
+    (tmp_path / "broken").unlink()
+    second = run_command(*command, cwd=tmp_path)
+    assert (second.returncode, len(summaries(tmp_path))) == (0, 2)
+    assert finished.items() <= summaries(tmp_path).items()
+
+
+@pytest.mark.skipif(importlib.util.find_spec("submitit") is None, reason="needs the cluster extra")
+def test_submitit(tmp_path):
+    result = run_command("train", "-m", *TINY_MAZE, "seed=1,2", "hydra/launcher=submitit_local", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert len(summaries(tmp_path)) == 2
+
+
+@pytest.fixture(scope="module")
+def ray_address(tmp_path_factory):
+    pytest.importorskip("ray")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    options = ["--node-ip-address=127.0.0.1", f"--port={port}", "--num-cpus=2", "--object-store-memory=200000000"]
+    quiet = ["--disable-usage-stats", "--include-dashboard=false"]
+    # Even with usage statistics off, Ray asks cloud metadata services who hosts it, unless it finds this file.
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0")
+    # Without clustering Ray keeps to loopback instead of looking for the machine's outward address.
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(),
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_ADDRESS": f"127.0.0.1:{port}",
+        }.items():
+            patch.setenv(name, value)
+        command = [Path(sys.executable).with_name("ray"), "start", "--head", "--block", *options, *quiet]
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, text=True, env=os.environ | {"PYTHONUNBUFFERED": "1", "HOME": str(home)}
+        ) as head:
+            try:
+                assert any("Ray runtime started" in line for line in head.stdout)
+                yield os.environ["RAY_ADDRESS"]
+            finally:
+                head.terminate()
+                head.communicate(timeout=60)
+
+
+@pytest.mark.xdist_group("ray")
+def test_ray_launcher(tmp_path, ray_address):
+    launcher = ["hydra/launcher=ray", f"hydra.launcher.ray.init.address={ray_address}"]
+    result = run_command("train", "-m", *TINY_MAZE, "seed=1,2", *launcher, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert len(summaries(tmp_path)) == 2
+
+
+@pytest.mark.xdist_group("ray")
+@pytest.mark.parametrize("backend", ["process", "ray"])
+def test_workers_collect_with_fresh_weights_and_their_own_seeds(tmp_path, monkeypatch, request, backend):
+    if backend == "ray":
+        request.getfixturevalue("ray_address")
+    batches, estimate = [], ppo.TwoStreamGAE.forward
+
+    def spy(self, batch, weight):
+        assert self.next_value.__self__(batch.clone())["logits"].allclose(batch["logits"], atol=1e-5)
+        batches.append(batch.clone())
+        return estimate(self, batch, weight)
+
+    monkeypatch.setattr(ppo.TwoStreamGAE, "forward", spy)
+    train(tmp_path, *TINY_MAZE, "workers=2", f"worker_backend={backend}", "bonus=tecle", "noise=gaussian")
+    assert (len(metrics(tmp_path)), batches[0].shape) == (3, (4, 16))
+    for key in ("action", "observation"):
+        assert not batches[0][key][0].equal(batches[0][key][2])
+
+
+@pytest.mark.parametrize("name", studies.names())
+def test_every_study_has_distinct_runs_and_its_smoke_size_trains(tmp_path, name):
+    runs = studies.expand(name, [])
+    assert len(place(runs[:40])) == len(runs[:40])
+    *others, last = place(studies.expand(name, [f"out={tmp_path}", "progress=false"], smoke=True))
+    for given in others:
+        preflight(compose(given))
+    run = Run(last)
+    ppo.train(run)
+    assert run.summary["frames"] == 32
+
+
+def test_a_study_states_its_cost_and_an_argument_replaces_an_axis(tmp_path):
+    result = run_command("study", "tecle_baselines", "env=MiniGrid-Empty-8x8-v0", "seed=1,2", "--dry-run", cwd=tmp_path)
+    assert "20 runs, 20,000,000 frames" in result.stdout.splitlines()[0]
+    assert sum("bonus.beta=2" in line for line in result.stdout.splitlines()) == 4
+    assert not list(tmp_path.iterdir())
