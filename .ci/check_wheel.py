@@ -13,7 +13,7 @@ if sys.argv[1] == "gymnasium":
     sys.modules["envpool"] = None  # As if the fast extra were not installed.
 from torchrl_explore.recipes import cli
 assert "installed" in cli.__file__, cli.__file__
-cli.main(["train", "env=MiniGrid-Empty-5x5-v0", "frames=2048", "eval.episodes=2", "progress=false", "out=" + sys.argv[1]])
+cli.main(f"train env=MiniGrid-Empty-5x5-v0 frames=2048 eval.episodes=2 progress=false out={sys.argv[1]}".split())
 cli.main(["report", sys.argv[1]])
 """
 

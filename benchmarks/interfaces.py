@@ -91,7 +91,7 @@ def bonuses() -> Table:
 
 def train(arguments: str) -> tuple[float, float]:
     """Steps a second after the first batch, and peak megabytes, of one command in a process of its own."""
-    probe = "import resource, sys; from torchrl_explore.recipes.cli import main; main(sys.argv[1:]); print(resource.getrusage(0).ru_maxrss)"
+    probe = "import resource, torchrl_explore.recipes.cli as cli; cli.main(); print(resource.getrusage(0).ru_maxrss)"
     with tempfile.TemporaryDirectory() as out:
         command = [
             sys.executable,

@@ -56,10 +56,8 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="of each side, in turn; the median counts")
     options = parser.parse_args()
     python, ratios = peer_python(options.peers), []
-    print(
-        "| Work | Peer | Our backend | Ours, steps/s | Peer, steps/s | Ratio | Peak MB, ours / peer | Weights, ours / peer |"
-    )
-    print("|---|---|---|---|---|---|---|---|")
+    print("| Work | Peer | Our backend | Ours, steps/s | Peer, steps/s | Ratio | Peak MB | Weights |")
+    print("|---" * 8 + "|")
     for case in (case for case in CASES if set(options.words) <= set(case)):
         commands = (
             (sys.executable, HERE / "our_side.py", *case, options.backend),
@@ -69,11 +67,9 @@ def main() -> None:
         frames = WORKLOADS[case[1]].frames_per_batch * WORKLOADS[case[1]].timed_rollouts
         fast, slow = (frames / statistics.median(run["seconds"] for run in side) for side in (ours, peer))
         ratios += [fast / slow] * (case[0] == "training")
-        print(
-            f"| {' '.join(case)} | {PEERS[case[0]]} | {ours[0]['backend']} | {fast:,.0f} | {slow:,.0f} | {fast / slow:.2f} "
-            f"| {ours[0]['megabytes']:,.0f} / {peer[0]['megabytes']:,.0f} | {ours[0]['weights']:,} / {peer[0]['weights']:,} |",
-            flush=True,
-        )
+        both = [f"{ours[0][key]:,.0f} / {peer[0][key]:,.0f}" for key in ("megabytes", "weights")]
+        speeds = [f"{fast:,.0f}", f"{slow:,.0f}", f"{fast / slow:.2f}"]
+        print("|", " | ".join([" ".join(case), PEERS[case[0]], ours[0]["backend"], *speeds, *both]), "|", flush=True)
     if ratios:
         print(f"\nGeometric mean of the ratios for whole training: {statistics.geometric_mean(ratios):.2f}")
 

@@ -43,6 +43,7 @@ def collector_options(settings: Settings) -> dict[str, Any]:
     options |= {"backend": settings.worker_backend, "num_collectors": settings.workers, "sync": True, "device": "cpu"}
     if settings.worker_backend == "ray":
         start = {"address": "auto", "ignore_reinit_error": True}  # Joins a running cluster, and starts none.
+        options["total_frames"] = settings.frames_per_batch * 2**40  # Ray's collector reads "no limit" as none at all.
         return options | {"backend_options": {"remote_configs": {"num_cpus": 1}, "ray_init_config": start}}
     return options
 

@@ -3,7 +3,7 @@
 from tensordict import TensorDict, TensorDictBase
 from torchrl.collectors import Collector
 from torchrl.data import LazyTensorStorage, ReplayBuffer
-from torchrl.envs import Compose
+from torchrl.envs import Compose, Transform
 from torchrl.objectives import DQNLoss, SoftUpdate
 
 from torchrl_explore.errors import require
@@ -31,7 +31,7 @@ def train(run: Run) -> None:
     collector = Collector(run.envs, policy, postproc=run.postproc(bonus, normalizer), **run.collector_options)
     # Memory is right only in the order of collection, so such a bonus is stored. Any other is scored anew at each
     # sample, by a view of the normaliser that takes in nothing.
-    rescore = Compose() if bonus.has_memory else Compose(bonus.clone(), normalizer.clone().freeze())
+    rescore = Compose() if bonus.has_memory else Compose(Transform.clone(bonus), Transform.clone(normalizer).freeze())
     buffer = ReplayBuffer(
         storage=LazyTensorStorage(dqn.buffer_size, device=run.device),
         batch_size=settings.minibatch_size,

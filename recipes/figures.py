@@ -1,6 +1,7 @@
 """Learning curves and coverage maps of grouped runs."""
 
 import math
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -37,7 +38,7 @@ def curve_figure(groups: list[Group], name: str) -> Figure | None:
     if not curves or (name == "tv_share" and not any(np.nansum(curve[1]) for _, curve in curves)):
         return None
     tasks, methods = list(dict.fromkeys(group.task for group, _ in curves)), sorted({group.method for group in groups})
-    styles = {
+    styles: dict[str, dict[str, Any]] = {
         method: {"color": colormaps["tab10"](index % 10), "linestyle": ("-", "--", ":")[index // 10 % 3]}
         for index, method in enumerate(methods)
     }

@@ -9,7 +9,7 @@ from torchrl_explore.objectives.optimizer import Optimizer, backward
 
 
 class Learner:
-    """The agent's optimiser moves the agent's weights, including any that the bonus shares; the bonus's moves the rest."""
+    """The agent's optimiser moves its weights, with any that the bonus shares. The bonus's own moves the rest."""
 
     def __init__(self, loss: LossModule, optimizer: Optimizer, bonus: Bonus) -> None:
         self.loss, self.optimizer, self.bonus, self.bonus_loss = loss, optimizer, bonus, bonus.loss

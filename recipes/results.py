@@ -109,11 +109,12 @@ def read_results(folders: Iterable[Path]) -> list[Result]:
         require(folder.is_dir(), f"'{folder}' is not a folder")
     results = []
     for path in sorted({config.parent.resolve() for folder in folders for config in folder.rglob("config.yaml")}):
-        folder = RunFolder(path)
+        run = RunFolder(path)
         try:
-            metrics = {name: np.array(values) for name, values in folder.read_metrics().items()}
+            metrics = {name: np.array(values) for name, values in run.read_metrics().items()}
             if len(metrics.get("frames", ())):
-                results.append(Result(folder, *folder.read_config(), metrics, folder.read_summary()))
+                settings, given = run.read_config()
+                results.append(Result(run, settings, given, metrics, run.read_summary()))
         except (SettingError, ValueError, IndexError) as error:
             warnings.warn(f"left out '{path}': {error}", stacklevel=1)
     require(results, f"no run with metrics in {', '.join(map(str, folders))}")

@@ -48,7 +48,7 @@ class Run:
         torch.set_num_threads(settings.threads or torch.get_num_threads())
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
-            torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.conv.fp32_precision = "tf32"
+            torch.set_float32_matmul_precision("high")  # TF32, which convolutions use already.
             torch.backends.cudnn.benchmark = True
         torch.manual_seed(derive_seed(settings.seed, build.WEIGHTS))
         # A resumed run gets new episodes, not its first ones again.
@@ -87,7 +87,8 @@ class Run:
         Args:
             parts: all that has a `state_dict` to keep, with at least `policy`.
         """
-        self.collector, self.parts = collector, parts | {"tracker": self.tracker, "coverage": self.coverage}
+        self.collector = collector
+        self.parts: dict[str, Any] = parts | {"tracker": self.tracker, "coverage": self.coverage}
         settings = self.settings
         with contextlib.ExitStack() as stack:
             stack.callback(collector.shutdown)

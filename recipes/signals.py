@@ -7,7 +7,7 @@ from torchrl.checkpoint import StopOnSignal
 
 
 class StopRequest(StopOnSignal):
-    """Only a second Ctrl-C aborts. Schedulers and sweeps may each send a SIGTERM, and that must not cut a save short."""
+    """Only a second Ctrl-C aborts. A scheduler and a sweep may each send SIGTERM, which must not cut a save."""
 
     def __call__(self, signal_number: int, frame: Any) -> None:
         if not (self.requested and signal_number == signal.SIGTERM):

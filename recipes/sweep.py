@@ -21,6 +21,9 @@ from torchrl_explore.recipes.preflight import preflight
 from torchrl_explore.recipes.run_folder import RunFolder
 from torchrl_explore.recipes.signals import StopRequest
 
+# The plugin's defaults start a cluster of their own, and Ray refuses them for one that is running.
+JOIN_RAY_CLUSTER = {"hydra.launcher.ray.init.address": "auto", "hydra.launcher.ray.init.object_store_memory": "null"}
+
 
 def place(runs: list[Flat]) -> list[Flat]:
     """Each distinct run with its own folder under the sweep's `out`."""
@@ -66,8 +69,10 @@ def sweep(runs: list[Flat], launcher: list[str], *, script: str | None = None, d
         launcher: Hydra's own arguments. Without `hydra/launcher=`, the runs share this machine's cores.
         script: a recipe to run in place of the command.
     """
-    chosen = dict(argument.lstrip("+").partition("=")[::2] for argument in launcher)
-    local = chosen.setdefault("hydra/launcher", "joblib") == "joblib"
+    chosen = {"hydra/launcher": "joblib"} | dict(argument.partition("=")[::2] for argument in launcher)
+    local = chosen["hydra/launcher"] == "joblib"
+    if chosen["hydra/launcher"] == "ray":
+        chosen = chosen | JOIN_RAY_CLUSTER | chosen
     root, runs = Path(runs[0].get("out") or "runs").expanduser().absolute(), place(runs)
     left = unfinished(runs, check_device=local)
     print(f"{len(runs)} runs in {root}: {len(runs) - len(left)} finished, {len(left)} to do", flush=True)
@@ -81,11 +86,7 @@ def sweep(runs: list[Flat], launcher: list[str], *, script: str | None = None, d
         jobs = int(chosen.get("hydra.launcher.n_jobs", 0))
         jobs = min(len(left), jobs if jobs > 0 else max(1, cores // widest))
         threads = max(1, cores // jobs)
-        launcher = [*launcher, f"hydra.launcher.n_jobs={jobs}", "hydra.launcher.batch_size=1"]
-    launcher = [
-        f"hydra/launcher={chosen['hydra/launcher']}",
-        *(a for a in launcher if not a.startswith("hydra/launcher=")),
-    ]
+        chosen |= {"hydra.launcher.n_jobs": str(jobs), "hydra.launcher.batch_size": "1"}
     left = [{"threads": threads, "progress": False} | given for given in left]
     command = [sys.executable, str(Path(script).absolute())] if script else [sys.executable, "-m", __package__, "train"]
     stop_file = root / ".launcher" / "stop"
@@ -101,7 +102,7 @@ def sweep(runs: list[Flat], launcher: list[str], *, script: str | None = None, d
 
     task = functools.partial(launch_one, left, command, Path.cwd(), stop_file)
     with StopRequest(on_request=stop_all) as stop:
-        multirun(task, len(left), launcher, root / ".launcher")
+        multirun(task, len(left), [f"{key}={value}" for key, value in chosen.items()], root / ".launcher")
     if stop.requested:
         raise Interrupted(stop.signal_name)
     if failed := [given["out"] for given in left if not RunFolder(given["out"]).is_finished(compose(given))]:

@@ -44,8 +44,8 @@ def test_a_bonus_loss_is_one_graph(name):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", BONUSES)
-def test_a_bonus_on_cuda_equals_the_cpu(name, monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "ieee")
+def test_a_bonus_on_cuda_equals_the_cpu(name):
+    torch.set_float32_matmul_precision("highest")
     bonus, batch = trained(BONUSES[name])
     moved, scale = copy.deepcopy(bonus).to("cuda"), NormalizeBonus()
     ours, theirs = scale(bonus(batch.clone())), NormalizeBonus().cuda()(moved(batch.to("cuda")))

@@ -1,4 +1,4 @@
-"""The bonus contract as checks that anyone can run on their own bonus. `docs/bonus-contract.md` states it in words."""
+"""The bonus contract as checks that anyone can run on their own bonus. `docs/write-a-bonus.md` states it in words."""
 
 import contextlib
 import io
@@ -14,7 +14,7 @@ from torch import Tensor
 from torchrl.data import LazyTensorStorage, OneHot, ReplayBuffer
 from torchrl.envs import EnvBase, Transform, TransformedEnv, check_env_specs
 
-from torchrl_explore.bonuses.base import Bonus
+from torchrl_explore.bonuses.base import Bonus, as_factory
 from torchrl_explore.envs.gymnasium import GymnasiumEnv
 from torchrl_explore.errors import SettingError
 from torchrl_explore.state import seeded
@@ -278,6 +278,6 @@ def check_bonus(make_bonus: type[Bonus] | Callable[[EnvBase], Bonus]) -> None:
     Args:
         make_bonus: a bonus class, or a function from an env to a bonus.
     """
-    subject = Subject(make_bonus.from_env if isinstance(make_bonus, type) else make_bonus)
+    subject = Subject(as_factory(make_bonus))
     for check in CHECKS.values():
         check(subject)

@@ -8,7 +8,7 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.envs import EnvBase, Transform, TransformedEnv
 
-from torchrl_explore.bonuses.base import Bonus
+from torchrl_explore.bonuses.base import Bonus, as_factory
 from torchrl_explore.envs.probe import PLACES, REMOTE, ProbeEnv
 from torchrl_explore.errors import require_choice
 from torchrl_explore.state import seeded
@@ -70,7 +70,7 @@ def diagnose(
     """
     for noise in noises:
         require_choice("noise", noise, NOISES)
-    build = make_bonus.from_env if isinstance(make_bonus, type) else make_bonus
+    build = as_factory(make_bonus)
     with seeded(seed):
         return [diagnose_one(build, noise, batches, seed) for noise in noises]
 
@@ -83,7 +83,7 @@ def diagnose_one(build: Callable[[EnvBase], Bonus], noise: str, batches: int, se
     for _ in range(batches):
         bonus.update(bonus(env.rollout(STEPS)))
     world.gate_open = True
-    batch = torch.cat([bonus(env.rollout(STEPS)) for _ in range(8)])
+    batch: TensorDictBase = torch.cat([bonus(env.rollout(STEPS)) for _ in range(8)])
     reward = batch["next", "intrinsic_reward"].squeeze(-1)
     familiar, noisy, new = (reward[kind] for kind in kinds_of_step(batch, world, noise))
     level, spread = familiar.mean(), reward.std().clamp_min(1e-12)

@@ -6,13 +6,14 @@ from torchrl_explore import Agent, BYOLExplore, BYOLHindsight, Encoder, Spaces
 from torchrl_explore.contract import ring_env, ring_rollout
 
 
-def test_target_moves_at_the_set_rate():
-    bonus, _ = trained(BYOLExplore, target_momentum=0.9)
+@pytest.mark.parametrize(("half_life", "rate"), [(0, 0.1), (1, 0.025)])
+def test_target_moves_at_the_set_rate(half_life, rate):
+    bonus, _ = trained(BYOLExplore, target_momentum=0.9, target_half_life=half_life)
     online, before = list(bonus.belief.encoder.parameters()), [weight.clone() for weight in bonus.target.parameters()]
     bonus.after_step()
     for target, old, new in zip(bonus.target.parameters(), before, online, strict=True):
         assert not torch.equal(target, old)
-        torch.testing.assert_close(target, 0.9 * old + 0.1 * new)
+        torch.testing.assert_close(target, (1 - rate) * old + rate * new)
 
 
 @pytest.mark.parametrize("layout", ["whole", "windows", "shuffled"])

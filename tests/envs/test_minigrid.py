@@ -40,7 +40,8 @@ def test_last_observations_are_true_and_no_step_is_false(backend, layout_seed):
             seen, reward, terminated, truncated, _ = plain.step(int(step["action"]))
             assert (step["next", "observation"].numpy() == seen["image"]).all()
             assert step["next", "reward"].item() == pytest.approx(reward)
-            assert step["next", "done"] == (first := terminated or truncated)
+            first = terminated or truncated
+            assert step["next", "done"] == first
             if first:
                 seen = plain.reset()[0]
 
@@ -59,6 +60,26 @@ def test_specs_hold(env_id, backend):
 def test_the_added_multiroom_has_seven_rooms_worth_of_steps(backend):
     env = make_env("MiniGrid-MultiRoom-N7-S4-v0", seed=0, backend=backend)
     assert env.rollout(200, always([0])).shape == (1, 140)
+
+
+def goal_is_reachable(state):
+    kinds = torch.tensor(state.grid).view(state.width, state.height, 3)[..., 0].tolist()
+    seen, frontier = set(), [tuple(state.agent_pos)]
+    while frontier:
+        x, y = frontier.pop()
+        if (x, y) not in seen and kinds[x][y] != 2:
+            seen.add((x, y))
+            frontier += [(x + 1, y), (x - 1, y), (x, y + 1), (x, y - 1)]
+    return any(kinds[x][y] == 8 for x, y in seen)
+
+
+@pytest.mark.skipif(not HAS_ENVPOOL, reason="needs envpool")
+@pytest.mark.parametrize("name", ["N2-S4", "N6", "N7-S4"])
+def test_every_multiroom_layout_can_be_solved(name):
+    env = make_env(f"MiniGrid-MultiRoom-{name}-v0", 200, seed=0, backend="envpool", positions=True)
+    first, states = env.reset(), env.base_env.pool.debug_states()
+    assert all(map(goal_is_reachable, states))
+    assert first["position"].tolist() == [list(state.agent_pos) for state in states]
 
 
 def test_every_minigrid_id_builds():

@@ -127,10 +127,12 @@ assert "torch" not in sys.modules
 import logging, os, warnings, gymnasium, numpy, torch, torchrl.envs, torchrl.modules, torchrl.objectives
 def state():
     generators = torch.get_rng_state().tolist(), numpy.random.get_state()[1].tolist()
-    return generators, torch.get_num_threads(), dict(os.environ), list(warnings.filters), list(gymnasium.registry), list(logging.root.handlers)
+    registries = [list(items) for items in (warnings.filters, gymnasium.registry, logging.root.handlers)]
+    return generators, torch.get_num_threads(), dict(os.environ), registries
 before, loaded = state(), set(sys.modules)
 from torchrl_explore import *
 assert state() == before
-assert not [name for name in set(sys.modules) - loaded if name.startswith(("hydra", "matplotlib", "torchrl_explore.recipes"))]
+unwanted = ("hydra", "matplotlib", "torchrl_explore.recipes")
+assert not [name for name in set(sys.modules) - loaded if name.startswith(unwanted)]
 """
     subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.DEVNULL)

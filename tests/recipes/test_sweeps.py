@@ -95,8 +95,7 @@ def ray_address(tmp_path_factory):
 
 @pytest.mark.xdist_group("ray")
 def test_ray_launcher(tmp_path, ray_address):
-    launcher = ["hydra/launcher=ray", f"hydra.launcher.ray.init.address={ray_address}"]
-    result = run_command("train", "-m", *TINY_MAZE, "seed=1,2", *launcher, cwd=tmp_path)
+    result = run_command("train", "-m", *TINY_MAZE, "seed=1,2", "hydra/launcher=ray", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert len(summaries(tmp_path)) == 2
 

@@ -1,8 +1,8 @@
-"""The base class of every bonus. `docs/bonus-contract.md` states what it guarantees."""
+"""The base class of every bonus. `docs/write-a-bonus.md` states what it guarantees."""
 
 import copy
 import inspect
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import torch
@@ -210,7 +210,7 @@ class Bonus(Carrier, Transform):
             setattr(self, key, value[:, -1:].clone())
 
     def _scratch_copy(self) -> Self:
-        scratch = copy.deepcopy(self.clone())
+        scratch = copy.deepcopy(Transform.clone(self))
         scratch.forget()
         return scratch
 
@@ -301,7 +301,8 @@ class Bonus(Carrier, Transform):
     def _blanks(self) -> list[tuple[NestedKey, Tensor]]:
         """One step's worth of each entry that scoring writes, found by scoring a fake step with a copy."""
         if self._blank is None:
-            fake = self.parent.fake_tensordict().reshape(-1)[:1].unsqueeze(-1)
+            env: EnvBase = self.parent
+            fake = env.fake_tensordict().reshape(-1)[:1].unsqueeze(-1)
             self._blank = Saved(self._scratch_copy()._score_batch(fake)[1])
         saved = [(("bonus", name), value[0, 0].to(self.ended.device)) for name, value in self._blank.items()]
         return [("intrinsic_reward", torch.zeros(1, device=self.ended.device)), *saved]
@@ -314,6 +315,12 @@ def keyword_options(functions: Iterable[Any]) -> dict[str, inspect.Parameter]:
     """The keyword-only parameters of `functions`. The first function to name one gives its default."""
     parameters = [parameter for function in functions for parameter in inspect.signature(function).parameters.values()]
     return {parameter.name: parameter for parameter in reversed(parameters) if parameter.kind is parameter.KEYWORD_ONLY}
+
+
+def as_factory(make_bonus: type[Bonus] | Callable[[EnvBase], Bonus]) -> Callable[[EnvBase], Bonus]:
+    """A function from an env to a bonus, given that or a bonus class."""
+    factory: Any = getattr(make_bonus, "from_env", make_bonus)
+    return factory
 
 
 class NoBonus(Bonus):

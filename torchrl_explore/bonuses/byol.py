@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from torchrl_explore.bonuses.base import Bonus
 from torchrl_explore.bonuses.steps import Saved, Steps, encode
-from torchrl_explore.errors import require_fraction, require_positive
+from torchrl_explore.errors import require_fraction, require_non_negative, require_positive
 from torchrl_explore.modules.belief import Belief
 from torchrl_explore.modules.dynamics import Predictor, feature_encoder
 from torchrl_explore.modules.hindsight import Hindsight
@@ -29,6 +29,7 @@ class BYOLExplore(Bonus):
         open_loop: a GRU cell of the belief's size.
         predictor: open-loop state to the target embedding, or a `Hindsight`.
         target_momentum: what the target keeps of itself at each optimiser step.
+        target_half_life: optimiser steps in which the target slows to half its speed. 0 keeps it constant.
         loss_weight: scales the loss against the agent's, which matters where they share weights.
         sequence_length: steps that gradients flow through.
     """
@@ -47,6 +48,7 @@ class BYOLExplore(Bonus):
         *,
         horizon: int = 8,
         target_momentum: float = 0.99,
+        target_half_life: int = 0,
         loss_weight: float = 5.0,
         sequence_length: int = 16,
         **options: Any,
@@ -54,11 +56,12 @@ class BYOLExplore(Bonus):
         super().__init__(**options)
         require_positive(horizon=horizon, loss_weight=loss_weight, sequence_length=sequence_length)
         require_fraction(target_momentum=target_momentum)
+        require_non_negative(target_half_life=target_half_life)
         self.belief, self.action_embedding, self.open_loop = belief, action_embedding, open_loop
         self.predictor = predictor if isinstance(predictor, Hindsight) else Predictor(predictor, normalize=True)
         self.target = copy.deepcopy(belief.encoder).requires_grad_(False)
         self.horizon, self.target_momentum, self.loss_weight = horizon, target_momentum, loss_weight
-        self.sequence_length = sequence_length
+        self.sequence_length, self.target_half_life, self.updates = sequence_length, target_half_life, 0
         self.carry(state=torch.float32, open_states=torch.float32, age=torch.int64)
 
     @classmethod
@@ -148,8 +151,16 @@ class BYOLExplore(Bonus):
 
     @torch.no_grad()
     def after_step(self) -> None:
-        online = list(self.belief.encoder.parameters())
-        torch._foreach_lerp_(list(self.target.parameters()), online, 1 - self.target_momentum)
+        online: list[Tensor] = list(self.belief.encoder.parameters())
+        slowing = 0.5 ** (self.updates / self.target_half_life) if self.target_half_life else 1
+        torch._foreach_lerp_(list(self.target.parameters()), online, (1 - self.target_momentum) * slowing)
+        self.updates += 1
+
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor(self.updates)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.updates = int(state)
 
 
 class BYOLHindsight(BYOLExplore):

@@ -1,4 +1,4 @@
-"""The maze of Curiosity in Hindsight (Section 5), batched in pure torch. The paper gives no map, so this one is ours."""
+"""The maze of Curiosity in Hindsight (Section 5), batched in pure torch. The map is our own."""
 
 from typing import Any
 
@@ -14,7 +14,21 @@ from torchrl_explore.errors import require, require_positive
 from torchrl_explore.state import Randomness, resolve_seed
 
 # A: start. V, H: the centres of the blocks' tracks. 1 to 4: trackers. c: where the two coins may lie.
-MAP = ["###################", "#.....#.....#....A#", "#.....#...........#", "#..V..#..V..#.....#", "#.....1.....#.....#", "#.....#.....#.....#", "##2################", "#.....#.....#ccccc#", "#.....#.....4ccccc#", "#..H..#..H..#ccccc#", "#.....3.....#ccccc#", "#.....#.....#ccccc#", "###################"]
+MAP = (
+    "###################",
+    "#.....#.....#....A#",
+    "#.....#...........#",
+    "#..V..#..V..#.....#",
+    "#.....1.....#.....#",
+    "#.....#.....#.....#",
+    "##2################",
+    "#.....#.....#ccccc#",
+    "#.....#.....4ccccc#",
+    "#..H..#..H..#ccccc#",
+    "#.....3.....#ccccc#",
+    "#.....#.....#ccccc#",
+    "###################",
+)
 RADIUS = 2  # Of the view, and of a block's track.
 LAYERS = ("wall", "block", "coin", "noise")
 COLOURS = {"wall": (60, 60, 70), "block": (220, 70, 60), "coin": (240, 190, 30), "agent": (40, 110, 220)}

@@ -19,6 +19,7 @@ from torchrl_explore.state import derive_seed
 
 TOP_CODES = (10, 5, 2)  # Object, colour, state. MiniGrid's own space says 255.
 DONE_ACTION = 6
+WALL, DOOR = 2, 4
 ENVPOOL_OPTIONS = {"max_steps": "max_episode_steps", "render_mode": "render_mode"}
 # Ids that the literature uses and minigrid lacks: an id of the same class, and what differs from it.
 ADDED_IDS = {"MiniGrid-MultiRoom-N7-S4-v0": {"minNumRooms": 7, "maxNumRooms": 7, "maxRoomSize": 4}}
@@ -71,6 +72,14 @@ class MiniGridEnv(GymnasiumEnv):
         self._moves = np.random.default_rng(seed)
 
 
+def blocked_doors(states: list[Any]) -> np.ndarray:
+    """For each of envpool's layouts, whether some door lacks two open sides."""
+    kinds = np.array([state.grid[::3] for state in states]).reshape(len(states), states[0].width, -1)
+    walls = np.pad(kinds == WALL, ((0, 0), (1, 1), (1, 1)))
+    across, along = walls[:, :-2, 1:-1] | walls[:, 2:, 1:-1], walls[:, 1:-1, :-2] | walls[:, 1:-1, 2:]
+    return ((kinds == DOOR) & across & along).any((1, 2))
+
+
 class PooledMiniGridEnv(SimulatorEnv):
     """Resets finished envs by id, because envpool's own reset comes a step late and drops that action."""
 
@@ -83,7 +92,7 @@ class PooledMiniGridEnv(SimulatorEnv):
         config = envpool.make_spec(env_id, **options).config
         specs = view_specs(config.agent_view_size, positions)
         super().__init__(num_envs, specs, Categorical(config.action_max + 1), device)
-        self.positions = positions
+        self.positions, self.checks_doors = positions, "MultiRoom" in env_id
         # A step takes microseconds, so a second thread costs more than it saves until there are many envs.
         threads = max(1, min(torch.get_num_threads(), num_envs // 512))
         self.make_pool = lambda seeds: envpool.make_gymnasium(
@@ -94,7 +103,15 @@ class PooledMiniGridEnv(SimulatorEnv):
         self.pool = self.make_pool([derive_seed(seed, index) for index in range(self.num_envs)])
 
     def reset_simulator(self, indices: np.ndarray) -> Arrays:
-        return self.read(*self.pool.reset(indices))
+        return self.start_episodes(self.pool, indices)
+
+    def start_episodes(self, pool: Any, slots: np.ndarray) -> Arrays:
+        """envpool's MultiRoom, unlike minigrid's, can put a door in a room's corner. Such a layout is drawn again."""
+        entries, rows = self.read(*pool.reset(slots)), np.arange(len(slots) if self.checks_doors else 0)
+        while len(rows) and len(rows := rows[blocked_doors(pool.debug_states(slots[rows].astype(np.int32)))]):
+            for key, values in self.read(*pool.reset(slots[rows])).items():
+                entries[key][rows] = values
+        return entries
 
     def step_simulator(self, actions: np.ndarray) -> Outcome:
         observation, reward, terminated, truncated, info = self.pool.step(actions)
@@ -126,7 +143,7 @@ class FixedLayoutPooledEnv(PooledMiniGridEnv):
             number: self.pools.get(number) or self.make_pool([self.layout_seed] * self.pool_size)
             for number in np.unique(self.episodes // self.pool_size).tolist()
         }
-        return self._gather(indices, lambda pool, slots, _: self.read(*pool.reset(slots)))
+        return self._gather(indices, lambda pool, slots, _: self.start_episodes(pool, slots))
 
     def step_simulator(self, actions: np.ndarray) -> Outcome:
         def step(pool: Any, slots: np.ndarray, rows: np.ndarray) -> Arrays:

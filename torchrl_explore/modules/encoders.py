@@ -55,7 +55,8 @@ def convolutions(architecture: str, space: ObservationSpace, channels: int) -> l
             layers += [nn.Conv2d(channels, width, 3, padding=1), *pool, ResidualBlock(width), ResidualBlock(width)]
             channels = width
         return [*layers, nn.ReLU()]
-    for width, kernel, stride, padding in ARCHITECTURES[architecture][0 if space.is_image else 1]:
+    on_images, on_grids, _ = ARCHITECTURES[architecture]
+    for width, kernel, stride, padding in on_images if space.is_image else on_grids:
         layers += [nn.Conv2d(channels, width, kernel, stride, padding), nn.ReLU(inplace=True)]
         channels = width
     return layers

@@ -43,11 +43,9 @@ class Fingerprint(nn.Module):
     def __init__(self, spaces: Spaces, size: int = 32) -> None:
         super().__init__()
         observations = spaces.observations.values()
-        self.inputs = nn.ModuleList(
-            Inputs(space, one_hot=not space.is_grid, newest_frame=True) for space in observations
-        )
-        self.grids = [space.is_grid for space in observations]
-        entries = sum(math.prod(inputs.shape) for inputs in self.inputs)  # type: ignore[arg-type]
+        converters = [Inputs(space, one_hot=not space.is_grid, newest_frame=True) for space in observations]
+        self.inputs, self.grids = nn.ModuleList(converters), [space.is_grid for space in observations]
+        entries = sum(math.prod(inputs.shape) for inputs in converters)
         self.register_buffer("projection", nn.init.orthogonal_(torch.empty(entries, min(size, entries))))
 
     def forward(self, *observations: Tensor) -> Tensor:

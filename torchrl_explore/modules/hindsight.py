@@ -45,7 +45,7 @@ class DotProductCritic(nn.Module):
 
 
 class Generator(nn.Module):
-    """z = ε + MLP(context, outcome, ε). It starts as pure noise, where the critic has nothing to object to."""
+    """z = ε + gain·MLP(context, outcome, ε). It starts as nearly pure noise, which the critic accepts."""
 
     def __init__(self, sizes: list[int], gain: float) -> None:
         super().__init__()
@@ -126,9 +126,12 @@ class Hindsight(nn.Module):
         normalize: bool = False,
         seed: int | None = None,
     ) -> Self:
-        """MLPs of `layers` hidden layers, and a `"dot"` or `"pairwise"` critic."""
+        """MLPs of `layers` hidden layers, and a `"dot"` or `"pairwise"` critic.
+
+        A `generator_gain` below 1 slows the generator against the critic.
+        """
         require_choice("critic", critic, CRITICS)
-        require_positive(hidden=hidden, layers=layers)
+        require_positive(hidden=hidden, layers=layers, generator_gain=generator_gain)
         widths = [hidden] * layers
         generator_sizes = [context_size + outcome_size + hindsight_size, *widths, hindsight_size]
         reconstructor_sizes = [context_size + hindsight_size, *widths, outcome_size]

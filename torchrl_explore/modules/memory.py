@@ -56,7 +56,7 @@ class EpisodicMemory(Carrier):
         if not len(self.lengths):
             self.entries, self.lengths = entries[:, :0], first.new_zeros(len(first), dtype=torch.int64)
         chunks = zip(*(value.split(CHUNK_STEPS, 1) for value in (entries, queries, first)), strict=True)
-        return torch.cat([self._advance(*chunk, ask) for chunk in chunks], 1)
+        return torch.cat([self._advance(stored, asked, starts, ask) for stored, asked, starts in chunks], 1)
 
     def _advance(
         self, entries: Tensor, queries: Tensor, first: Tensor, ask: Callable[[Recall, Tensor], Tensor]

@@ -40,7 +40,7 @@ class SparseProduct(torch.autograd.Function):
 
 
 class SymbolLinear(nn.Module):
-    """`Linear(inputs(observation).flatten(1))`. Most of a grid is code 0, so on the CPU it sums the few others' rows."""
+    """`Linear(inputs(observation).flatten(1))`. Most of a grid is code 0, so a CPU sums the few others' rows."""
 
     def __init__(self, inputs: Inputs, size: int) -> None:
         super().__init__()

@@ -103,7 +103,9 @@ class NormalizeBonus(Carrier, Transform):
         if self.mode == "standardize":
             return (raw - self.bonus_moments.mean.float()) / self._divisor(self.bonus_moments.std)
         if self.mode == "byol":
-            return (raw / self._divisor(self.bonus_moments.std) - self.derived_moments.mean.float()).clamp_min(0)
+            sigma, scaled = self._divisor(self.bonus_moments.std), self.derived_moments
+            level = scaled.mean.where(scaled.weight > 0, self.bonus_moments.mean / sigma)
+            return (raw / sigma - level.float()).clamp_min(0)
         if self.mode == "min_max":
             low, high = self.extremes.nan_to_num(posinf=0.0, neginf=1.0)
             return (raw - low) / (high - low).clamp_min(TINY)
@@ -113,7 +115,8 @@ class NormalizeBonus(Carrier, Transform):
         self.bonus_moments.update(raw)
         if self.mode == "min_max":
             self.extremes.copy_(torch.stack([raw.min().minimum(self.extremes[0]), raw.max().maximum(self.extremes[1])]))
-        elif self.mode == "byol":
+        elif self.mode == "byol" and self.bonus_moments.std > LEAST_SPREAD * self.bonus_moments.mean.abs():
+            # Without spread r/σ is huge, and its moving average would zero the bonus for hundreds of batches.
             self.derived_moments.update(raw / self._divisor(self.bonus_moments.std))
         elif self.mode == "return_std":
             running = self.returns if len(self.returns) == len(raw) else raw.new_zeros(len(raw))

@@ -1,4 +1,4 @@
-frames: 1.0e+6
+frames: 2.0e+6
 num_envs: 32
 rollout_length: 64
 epochs: 2
@@ -10,4 +10,15 @@ ppo: {normalize_advantage: false}
 bonus: {weight: 0.2, normalize: standardize, normalize_momentum: 0.9}
 when:
   bonus=byol_explore,byol_hindsight:
-    bonus: {horizon: 1, sequence_length: 8, target_momentum: 0.999, lr: 7.0e-4}
+    # A quick target sheds noise, and one that then settles keeps rare things, such as coins, from being shed too.
+    bonus:
+      target_momentum: 0.97
+      target_half_life: 300
+      horizon: 1
+      sequence_length: 4
+      belief_size: 16
+      hidden: 96
+      lr: 2.0e-3
+  bonus=byol_hindsight:
+    # At λ = 1 the critic's lag on rare states outweighs their error within this budget, and the agent stays home.
+    bonus: {lam: 0.005, temperature: 2, hindsight_size: 4, generator_gain: 0.3}
