@@ -70,6 +70,7 @@ def make_bonus(work: Workload, name: str, env):
     spaces.observation_space, spaces.action_space = gym.spaces.Box(0, 255, shape, np.uint8), env.action_space
     spaces.num_envs = work.num_envs
     options = {"storage_size": 2048 // work.num_envs} if name == "re3" else {"batch_size": BONUS_MINIBATCH}
+    cls.mrs = 5.0  # rllte-core 1.0.1 reads this in NGU and never sets it.
     return cls(spaces, latent_dim=FEATURES, **options), shape[0]
 
 

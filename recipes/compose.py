@@ -29,7 +29,8 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Flat:
         if isinstance(value, Mapping):
             flat |= flatten(value, f"{key}.")
         elif key in ("bonus", "bonus.name"):
-            parts = re.split(r"([+*])", str(value or "none"))
+            require(value, f"{key} has no value: name a bonus, or write none")
+            parts = re.split(r"([+*])", str(value))
             flat["bonus.name"] = "".join(canonical_bonus(part.strip()) for part in parts)
         elif key in ("noise", "noise.name"):
             flat["noise.name"] = noise_kinds(value)
@@ -69,7 +70,7 @@ class UniqueKeyLoader(yaml.SafeLoader):
 def read_yaml(path: Any) -> dict[str, Any]:
     """A YAML mapping from a path or package resource. Only plain data is built, so a file can run no code."""
     try:
-        tree = yaml.load(path.read_bytes(), UniqueKeyLoader) or {}
+        tree = yaml.load(path.read_bytes(), UniqueKeyLoader)
     except (OSError, yaml.YAMLError) as error:
         raise SettingError(f"cannot read '{path}': {' '.join(str(error).split())}") from error
     require(isinstance(tree, dict), f"'{path}' must hold lines of the form 'key: value'")

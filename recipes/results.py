@@ -18,6 +18,7 @@ from torchrl_explore.recipes.settings import RECENT_EPISODES, Settings
 
 CURVE_POINTS = 100
 SOLVED_RETURN = 0.85  # For MiniGrid runs that name no stop_return.
+EPISODE_FIGURES = {"return", "trackers", "rooms"}
 TASK_KEYS = ("env", "env_options", "noise")
 
 
@@ -28,6 +29,12 @@ class Result:
     given: Flat
     metrics: dict[str, np.ndarray]
     summary: dict[str, Any] | None
+
+    def __post_init__(self) -> None:
+        # The first episodes to end are the lucky, short ones, so their mean says nothing about the policy.
+        early = self.metrics["episodes"] < min(self.settings.num_envs, self.metrics["episodes"][-1])
+        for name in EPISODE_FIGURES & self.metrics.keys():
+            self.metrics[name][early] = np.nan
 
     def last(self, name: str) -> float:
         return float(self.metrics[name][-1]) if name in self.metrics else np.nan
@@ -115,7 +122,7 @@ def read_results(folders: Iterable[Path]) -> list[Result]:
             if len(metrics.get("frames", ())):
                 settings, given = run.read_config()
                 results.append(Result(run, settings, given, metrics, run.read_summary()))
-        except (SettingError, ValueError, IndexError) as error:
+        except (SettingError, ValueError, LookupError) as error:
             warnings.warn(f"left out '{path}': {error}", stacklevel=1)
     require(results, f"no run with metrics in {', '.join(map(str, folders))}")
     return results

@@ -78,12 +78,12 @@ class Tracker:
     def __init__(self, env: TransformedEnv) -> None:
         self.env, self.episodes = env, Episodes()
         self.recent: dict[str, collections.deque[float]] = {}
-        self.totals = {"frames": 0, "episodes": 0, "tv_steps": 0, "return_area": 0.0, "return_frames": 0}
+        self.totals = {"frames": 0, "episodes": 0, "tv_steps": 0}
         self.rooms: set[int] = set()
 
     @property
     def frames(self) -> int:
-        return int(self.totals["frames"])
+        return self.totals["frames"]
 
     def add(self, batch: TensorDictBase) -> dict[str, float | None]:
         """Takes in a scored batch and returns its row of metrics. Episode figures average the last 100."""
@@ -95,9 +95,6 @@ class Tracker:
             row[name] = statistics.fmean(recent) if recent else None
         tv_steps = int(on_tv(self.env, batch["action"]).sum())
         gains = {"frames": batch.numel(), "episodes": len(envs), "tv_steps": tv_steps}
-        if row["return"] is not None:
-            self.totals["return_area"] += row["return"] * batch.numel()
-            gains["return_frames"] = batch.numel()
         for name, gain in gains.items():
             self.totals[name] += gain
         row |= {"episodes": self.totals["episodes"], "tv_share": tv_steps / batch.numel()}
@@ -120,7 +117,6 @@ class Tracker:
         totals = self.totals
         return {
             "return": statistics.fmean(self.recent["return"]) if self.recent.get("return") else None,
-            "mean_return": totals["return_area"] / totals["return_frames"] if totals["return_frames"] else None,
             "episodes": totals["episodes"],
             "tv_share": totals["tv_steps"] / totals["frames"],
         } | ({"rooms_total": len(self.rooms)} if self.rooms else {})

@@ -9,7 +9,7 @@ from torch import Tensor
 from torchrl.envs import EnvBase, Transform, TransformedEnv
 
 from torchrl_explore.bonuses.base import Bonus, as_factory
-from torchrl_explore.envs.probe import PLACES, REMOTE, ProbeEnv
+from torchrl_explore.envs.probe import LEFT, PLACES, REMOTE, RIGHT, ProbeEnv
 from torchrl_explore.errors import require_choice
 from torchrl_explore.state import seeded
 from torchrl_explore.transforms.noisy_tv import NoisyTV
@@ -96,7 +96,7 @@ def kinds_of_step(batch: TensorDictBase, world: ProbeEnv, noise: str) -> tuple[T
     place, arrival, action = batch["place"].squeeze(-1), batch["next", "place"].squeeze(-1), batch["action"]
     revisit = ((arrival[:, :, None] == place[:, None, :]) & torch.ones(STEPS, STEPS).tril().bool()).any(-1)
     if noise == "sticky":
-        altered = arrival != (place + (action == 1).long() - (action == 0).long()).clamp(0, 2 * PLACES - 1)
+        altered = arrival != (place + (action == RIGHT).long() - (action == LEFT).long()).clamp(0, 2 * PLACES - 1)
     else:
         error = batch["next", "observation"].float() - torch.from_numpy(world.views)[arrival]
         altered = error.flatten(2).abs().amax(-1) > 0.9

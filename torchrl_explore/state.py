@@ -33,11 +33,16 @@ def seeded(seed: int) -> Iterator[None]:
 class Carrier(nn.Module):
     """A module with buffers that take their shape from the first data, such as one row for each env."""
 
-    def carry(self, **dtypes: torch.dtype) -> None:
+    def resizable(self, **dtypes: torch.dtype) -> None:
         """Declares buffers that start empty and take any shape from a checkpoint."""
-        self._carried = [*getattr(self, "_carried", ()), *dtypes]
+        self._resizable = [*getattr(self, "_resizable", ()), *dtypes]
         for name, dtype in dtypes.items():
             self.register_buffer(name, torch.empty(0, dtype=dtype))
+
+    def carry(self, **dtypes: torch.dtype) -> None:
+        """Declares resizable buffers that hold memory, which `forget` empties."""
+        self._carried = [*getattr(self, "_carried", ()), *dtypes]
+        self.resizable(**dtypes)
 
     def forget(self) -> None:
         """Empties every carried buffer here and below, as before the first batch."""
@@ -46,7 +51,7 @@ class Carrier(nn.Module):
                 setattr(module, name, getattr(module, name).new_empty(0))
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        for name in getattr(self, "_carried", ()):
+        for name in getattr(self, "_resizable", ()):
             if (saved := state_dict.get(prefix + name)) is not None:
                 setattr(self, name, torch.empty_like(saved, device=getattr(self, name).device))
         super()._load_from_state_dict(state_dict, prefix, *args)

@@ -62,6 +62,18 @@ def test_the_added_multiroom_has_seven_rooms_worth_of_steps(backend):
     assert env.rollout(200, always([0])).shape == (1, 140)
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_rollout_can_wait_for_every_episode_to_end(backend):
+    env = make_env("MiniGrid-Empty-5x5-v0", 8, seed=0, backend=backend)
+    after = env.rollout(200, break_when_any_done=False, break_when_all_done=True)["next"]
+    done = after["done"].squeeze(-1)
+    waiting = torch.nn.functional.pad(done, (1, -1))
+    assert waiting.any()
+    assert done[:, -1].all()
+    assert done[waiting].all()
+    assert torch.equal(after["observation"][waiting], after["observation"].roll(1, 1)[waiting])
+
+
 def goal_is_reachable(state):
     kinds = torch.tensor(state.grid).view(state.width, state.height, 3)[..., 0].tolist()
     seen, frontier = set(), [tuple(state.agent_pos)]

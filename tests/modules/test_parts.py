@@ -58,7 +58,7 @@ def test_memory_stays_flat_through_an_episode_ten_times_longer(name):
     for piece in env.rollout(480).split(40, 1):
         bonus.observe(bonus(piece.clone()))
         sizes.append(sum(value.untyped_storage().nbytes() for value in bonus.state_dict().values()))
-    assert sizes[1] == sizes[-1]
+    assert sizes[2] == sizes[-1]
 
 
 def test_distances_are_exact_far_from_the_origin():

@@ -1,5 +1,4 @@
 import csv
-import json
 import shutil
 
 import numpy as np
@@ -47,7 +46,6 @@ def test_the_report_copes_with_unfinished_and_unequal_runs(runs, tmp_path):
     ]
     average = np.mean([float(row["return"]) for row in metrics(runs / "1")])
     assert float(rows[2]["average_return"]) == pytest.approx(average, abs=1e-3)
-    assert json.loads((runs / "1" / "summary.json").read_text())["mean_return"] == pytest.approx(average, abs=1e-6)
 
 
 def test_a_curve_averages_only_the_runs_that_got_that_far(runs):

@@ -284,10 +284,10 @@ class Bonus(Carrier, Transform):
         if placement.in_torchrl_worker():
             raise placement.worker_error(self)
         mask = reset_mask(tensordict)
-        if len(self.ended) != tensordict_reset.numel():
+        if mask is None:
             self.forget()
-        else:
-            self.ended = torch.ones_like(self.ended) if mask is None else self.ended | mask.reshape(-1)
+        elif len(self.ended):
+            self.ended = self.ended | mask.reshape(-1)
         shape = tensordict_reset.shape
         return tensordict_reset.update({key: blank.new_zeros((*shape, *blank.shape)) for key, blank in self._blanks()})
 

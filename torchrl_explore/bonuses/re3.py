@@ -30,7 +30,7 @@ class RE3(Bonus):
         super().__init__(**options)
         require_positive(k=k, capacity=capacity)
         self.encoder, self.k, self.capacity = encoder.requires_grad_(False), k, capacity
-        self.carry(neighbours=torch.float32)
+        self.resizable(neighbours=torch.float32)
 
     @classmethod
     def default_networks(cls, spaces: Spaces, *, architecture: str = "fast", features: int = 32) -> dict[str, Any]:

@@ -1,8 +1,9 @@
-"""A small world whose noise is known, for `diagnose` and the contract's checks."""
+"""A small world whose noise is known, for `diagnose`."""
 
 import numpy as np
 import torch
-from torchrl.data import Bounded, Categorical
+from tensordict import NestedKey
+from torchrl.data import Bounded, Categorical, TensorSpec
 
 from torchrl_explore.envs.simulator import Arrays, Outcome, SimulatorEnv
 
@@ -22,11 +23,11 @@ class ProbeEnv(SimulatorEnv):
     noop_action = STAY
 
     def __init__(self, num_envs: int, max_steps: int = 48) -> None:
-        entries = {
+        entries: dict[NestedKey, TensorSpec] = {
             "observation": Bounded(0, CODES - 1, (SIDE, SIDE, 1), dtype=torch.uint8),
             "place": Bounded(0, 2 * PLACES, (1,), dtype=torch.int64),
         }
-        super().__init__(num_envs, dict(entries.items()), Categorical(4), None)
+        super().__init__(num_envs, entries, Categorical(4), None)
         self.max_steps, self.gate_open = max_steps, False
         # Sparse like a real grid, so that noise has a look of its own.
         looks = np.random.default_rng(0)

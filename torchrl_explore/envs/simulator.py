@@ -57,6 +57,8 @@ class SimulatorEnv(EnvBase):
         set_specs(self, entries, action)
         self.num_envs = num_envs
         self._latest: Arrays = {}
+        self._spent = np.zeros(num_envs, bool)  # The simulator needs a reset before it can step.
+        self._flags = self._spent, self._spent  # Terminated and truncated, as last reported.
         self._nested = any(isinstance(key, tuple) for key in entries)
 
     @abc.abstractmethod
@@ -89,8 +91,12 @@ class SimulatorEnv(EnvBase):
         return self._pack({**self._latest, "is_init": ~no[0], "done": no[0], "terminated": no[1], "truncated": no[2]})
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        require("_step" not in tensordict, "this env steps all its copies at once; use break_when_any_done=False")
-        self._latest, reward, terminated, truncated = self.step_simulator(tensordict.get("action").cpu().numpy())
+        actions, active = tensordict.get("action").cpu().numpy(), tensordict.get("_step", None)
+        if active is None:
+            self._latest, reward, terminated, truncated = self.step_simulator(actions)
+            self._flags, self._spent = (terminated, truncated), terminated | truncated
+        else:
+            self._latest, reward, terminated, truncated = self._step_some(actions, active.cpu().numpy().ravel())
         return self._pack(
             {
                 **self._latest,
@@ -101,6 +107,18 @@ class SimulatorEnv(EnvBase):
                 "truncated": truncated[:, None],
             }
         )
+
+    def _step_some(self, actions: np.ndarray, active: np.ndarray) -> Outcome:
+        """For `break_when_all_done`. The simulators step all envs at once, so finished ones play on unseen."""
+        require((active | self._flags[0] | self._flags[1]).all(), "only an env whose episode is over can skip a step")
+        if len(spent := np.flatnonzero(self._spent & ~active)):
+            self.reset_simulator(spent)
+        entries, reward, terminated, truncated = self.step_simulator(actions)
+        self._spent = terminated | truncated
+        self._flags = np.where(active, terminated, self._flags[0]), np.where(active, truncated, self._flags[1])
+        for key, values in entries.items():
+            entries[key] = np.where(active.reshape(-1, *[1] * (values.ndim - 1)), values, self._latest[key])
+        return entries, reward * active, *self._flags
 
     def _pack(self, arrays: Arrays) -> TensorDictBase:
         device = self.device

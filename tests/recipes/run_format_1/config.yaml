@@ -14,11 +14,11 @@ noise:
   density: 0.25
 bonus:
   name: tecle
-  weight: 0.05
+  weight: 0.2
   schedule: constant
   decay_frames: 1000000
-  normalize: byol
-  normalize_momentum: null
+  normalize: standardize
+  normalize_momentum: 0.9
   discount: 0.99
   episodic: false
   action_conditioned: true
@@ -32,24 +32,24 @@ bonus:
   latent_size: 2
   lr: 0.001
   max_grad_norm: 5.0
-  sharpness: 1.0
+  sharpness: 4.0
   standardize: false
 preset: fast
 algorithm: ppo
 seed: 0
 frames: 192
 stop_return: null
-out: /tmp/fx
+out: tests/recipes/run_format_1
 init_from: null
 num_envs: 4
 rollout_length: 16
 epochs: 2
 minibatch_size: 32
-lr: 0.0005
+lr: 0.001
 max_grad_norm: 0.5
 gamma: 0.99
 gae_lambda: 0.95
-entropy_coeff: 0.02
+entropy_coeff: 0.01
 critic_coeff: 0.5
 extrinsic_weight: 0.0
 clip_reward: false
