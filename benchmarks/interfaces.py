@@ -16,6 +16,7 @@ from torchrl.data import LazyTensorStorage, ReplayBuffer
 
 from torchrl_explore import make_env
 from torchrl_explore.bonuses.registry import BONUSES
+from torchrl_explore.checkpoints import load_checkpoint, save_checkpoint
 from torchrl_explore.recipes import build, ppo
 from torchrl_explore.recipes.arguments import parse
 from torchrl_explore.recipes.compose import compose
@@ -160,7 +161,8 @@ def overheads() -> Table:
     with tempfile.TemporaryDirectory() as out:
         run = Run({"frames": 2048, "progress": False, "out": out})
         ppo.train(run)
-        yield ["Saving a checkpoint", f"{seconds(run._save):.2f}"]
+        state = load_checkpoint(Path(out))
+        yield ["Saving a checkpoint", f"{seconds(lambda: save_checkpoint(Path(out), 2048, state)):.2f}"]
         yield [
             "Evaluating 100 episodes of 640 steps",
             f"{seconds(lambda: evaluate(run.settings, run.parts['policy'], run.device)):.2f}",

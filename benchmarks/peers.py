@@ -50,7 +50,7 @@ def measure(*command: object) -> dict:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("words", nargs="*", help="run only the cases that have all of these, such as: training atari")
+    parser.add_argument("words", nargs="*", help="run only the cases that have all of these, such as: atari rnd,icm")
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"), help="the peers' virtual environment")
     parser.add_argument("--backend", default="auto", help="our env backend; the peers step the plain Gymnasium envs")
     parser.add_argument("--repeats", type=int, default=3, help="of each side, in turn; the median counts")
@@ -58,7 +58,7 @@ def main() -> None:
     python, ratios = peer_python(options.peers), []
     print("| Work | Peer | Our backend | Ours, steps/s | Peer, steps/s | Ratio | Peak MB | Weights |")
     print("|---" * 8 + "|")
-    for case in (case for case in CASES if set(options.words) <= set(case)):
+    for case in (case for case in CASES if all(set(word.split(",")) & set(case) for word in options.words)):
         commands = (
             (sys.executable, HERE / "our_side.py", *case, options.backend),
             (python, HERE / "peer_side.py", *case),
