@@ -44,6 +44,7 @@ def train(run: Run) -> None:
 
     parts = {"policy": policy, "bonus": bonus, "normalizer": normalizer, "loss": loss, "optimizer": optimizer}
     for batch in run.batches(collector, **parts, replay=Replay(buffer)):
+        optimizer.lr = run.lr
         run.record(bonus.update(batch), prefix="bonus_")
         buffer.extend(batch.select("observation", "action", "next").reshape(-1))
         exploration.step(batch.numel())

@@ -61,6 +61,7 @@ def train(run: Run) -> None:
 
     parts = {"policy": agent, "bonus": bonus, "normalizer": normalizer, "loss": loss, "optimizer": optimizer}
     for batch in run.batches(collector, **parts):
+        optimizer.lr = run.lr
         agent.rescale_targets(advantage(batch, run.bonus_weight))
         bonus.observe(batch)
         buffer.empty()

@@ -71,6 +71,11 @@ class Run:
     def bonus_weight(self) -> float:
         return self.settings.bonus.weight_at(self.frames)
 
+    @property
+    def lr(self) -> float:
+        """The agent's learning rate for the current batch."""
+        return self.settings.lr_at(self.frames - self.settings.frames_per_batch)
+
     def postproc(self, *transforms: Transform) -> Compose:
         """`transforms`, after the run's own checks and counts."""
         join = [functools.partial(collecting.join_workers, device=self.device)] if self.settings.workers else []

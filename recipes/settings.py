@@ -12,6 +12,7 @@ from torchrl_explore.errors import require, require_choice
 RECENT_EPISODES = 100  # What `return` and `stop_return` average over.
 TV_NOISES = ("shuffle", "static", "patch")
 NOISES = (*TV_NOISES, "sticky", "gaussian", "pixels", "on_demand", "brownian")
+LR_DROP = 0.1
 SUFFIXES = {"k": "e3", "M": "e6", "m": "e6", "K": "e3"}
 
 
@@ -143,6 +144,7 @@ class Settings(Section):
     epochs: Count = 4
     minibatch_size: Count = 256
     lr: Positive = 1e-3
+    lr_drop_frames: Count | None = None
     max_grad_norm: Positive = 0.5
     gamma: Fraction = 0.99
     gae_lambda: Fraction = 0.95
@@ -170,6 +172,9 @@ class Settings(Section):
     @property
     def frames_per_batch(self) -> int:
         return self.num_envs * self.rollout_length
+
+    def lr_at(self, frames: int) -> float:
+        return self.lr * (LR_DROP if self.lr_drop_frames is not None and frames >= self.lr_drop_frames else 1)
 
     @model_validator(mode="after")
     def check_together(self) -> "Settings":

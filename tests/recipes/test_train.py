@@ -87,6 +87,15 @@ def test_the_weight_follows_its_schedule(tmp_path):
     assert [float(row["bonus_weight"]) for row in metrics(tmp_path)] == [0.5, 0, 0]
 
 
+def test_the_learning_rate_drops_where_it_is_told_to(tmp_path):
+    runs = {"dropped": ["lr=0.01", "lr_drop_frames=64"], "constant": ["lr=0.01"]}
+    for name, arguments in runs.items():
+        train(tmp_path / name, *TINY_GRID, *arguments)
+    dropped, constant = (metrics(tmp_path / name) for name in runs)
+    assert dropped[0] == constant[0]
+    assert abs(float(dropped[1]["kl_approx"])) != abs(float(constant[1]["kl_approx"]))
+
+
 def test_it_learns_and_stops_at_the_target(tmp_path):
     summary = train(
         tmp_path, "env=MiniGrid-Empty-5x5-v0", "noise=static", "frames=1e5", "stop_return=0.9", "progress=false"

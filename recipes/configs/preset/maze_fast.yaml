@@ -1,9 +1,11 @@
-frames: 2.0e+6
+frames: 2.1e+6
 num_envs: 32
 rollout_length: 64
 epochs: 2
 minibatch_size: 512
 lr: 1.0e-3
+# All episodes run in step, so at the full rate the policy fits their latest rooms and forgets the first.
+lr_drop_frames: 2.0e+6
 extrinsic_weight: 0
 entropy_coeff: 0.01
 ppo: {normalize_advantage: false}
