@@ -11,7 +11,7 @@ train: .venv/installed
 	.venv/bin/torchrl-explore train $(ARGS)
 
 test: .venv-dev/installed
-	$(DEV)/pytest -q -n 2 --dist loadgroup
+	$(DEV)/pytest -q -n 2
 
 lint: .venv-dev/installed
 	$(DEV)/ruff check .

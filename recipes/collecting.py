@@ -22,7 +22,6 @@ def worker_env(settings: Settings, seed: int) -> TransformedEnv:
         # These reach the whole process group, and the learner needs its workers until it has saved.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_IGN)
-    if in_torchrl_worker() or settings.worker_backend == "ray":
         torch.set_num_threads(1)
         torch.manual_seed(seed)  # The policy samples from it.
     return build.env(settings, settings.num_envs // settings.workers, seed, torch.device("cpu"))
@@ -40,12 +39,7 @@ def collector_options(settings: Settings) -> dict[str, Any]:
         # Without buffers each batch is a new TensorDict, which the collector then need not copy.
         speed = {"use_buffers": False, "return_same_td": True, "track_traj_ids": False}
         return options | speed | {"auto_register_policy_transforms": False}
-    options |= {"backend": settings.worker_backend, "num_collectors": settings.workers, "sync": True, "device": "cpu"}
-    if settings.worker_backend == "ray":
-        start = {"address": "auto", "ignore_reinit_error": True}  # Joins a running cluster, and starts none.
-        options["total_frames"] = settings.frames_per_batch * 2**40  # Ray's collector reads "no limit" as none at all.
-        return options | {"backend_options": {"remote_configs": {"num_cpus": 1}, "ray_init_config": start}}
-    return options
+    return options | {"backend": "process", "num_collectors": settings.workers, "sync": True, "device": "cpu"}
 
 
 def join_workers(batch: TensorDictBase, device: torch.device) -> TensorDictBase:

@@ -70,10 +70,8 @@ def preflight(settings: Settings) -> Settings:
             checkpoint_paths(Path(settings.init_from).expanduser()),
             f"init_from='{settings.init_from}' holds no checkpoint",
         )
-    for package in (settings.logger, "ray" if settings.workers and settings.worker_backend == "ray" else None):
-        require(
-            package is None or importlib.util.find_spec(package), f"{package} is not installed: pip install {package}"
-        )
+    logger = settings.logger
+    require(logger is None or importlib.util.find_spec(logger), f"{logger} is not installed: pip install {logger}")
 
     resolved = settings.model_copy(deep=True)
     resolved.bonus.__pydantic_extra__ = options

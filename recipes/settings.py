@@ -161,7 +161,6 @@ class Settings(Section):
     device: Annotated[str, Lower] = "auto"
     threads: Count | None = None
     workers: Natural = 0
-    worker_backend: Annotated[Literal["process", "ray"], Lower] = "process"
     eval: EvalSettings = EvalSettings()
     coverage_frames: Natural = 0
     log_every: Natural = 0
@@ -201,7 +200,6 @@ ADJUSTABLE = (
     "out",
     "device",
     "threads",
-    "worker_backend",
     "eval",
     "logger",
     "checkpoint_seconds",

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import TINY, TINY_MAZE, metrics, run_command, train
+from helpers import TINY, TINY_MAZE, run_command, train
 from torchrl_explore.recipes import ppo, studies
 from torchrl_explore.recipes.compose import compose
 from torchrl_explore.recipes.preflight import preflight
@@ -60,7 +60,7 @@ def test_submitit(tmp_path):
     assert len(summaries(tmp_path)) == 2
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def ray_address(tmp_path_factory):
     pytest.importorskip("ray")
     with socket.socket() as probe:
@@ -93,18 +93,13 @@ def ray_address(tmp_path_factory):
                 head.communicate(timeout=60)
 
 
-@pytest.mark.xdist_group("ray")
 def test_ray_launcher(tmp_path, ray_address):
     result = run_command("train", "-m", *TINY_MAZE, "seed=1,2", "hydra/launcher=ray", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert len(summaries(tmp_path)) == 2
 
 
-@pytest.mark.xdist_group("ray")
-@pytest.mark.parametrize("backend", ["process", "ray"])
-def test_workers_collect_with_fresh_weights_and_their_own_seeds(tmp_path, monkeypatch, request, backend):
-    if backend == "ray":
-        request.getfixturevalue("ray_address")
+def test_workers_collect_with_fresh_weights_and_their_own_seeds(tmp_path, monkeypatch):
     batches, estimate = [], ppo.TwoStreamGAE.forward
 
     def spy(self, batch, weight):
@@ -113,8 +108,8 @@ def test_workers_collect_with_fresh_weights_and_their_own_seeds(tmp_path, monkey
         return estimate(self, batch, weight)
 
     monkeypatch.setattr(ppo.TwoStreamGAE, "forward", spy)
-    train(tmp_path, *TINY_MAZE, "workers=2", f"worker_backend={backend}", "bonus=tecle", "noise=gaussian")
-    assert (len(metrics(tmp_path)), batches[0].shape) == (3, (4, 16))
+    train(tmp_path, *TINY_MAZE, "workers=2", "bonus=tecle", "noise=gaussian")
+    assert (len(batches), batches[0].shape) == (3, (4, 16))
     for key in ("action", "observation"):
         assert not batches[0][key][0].equal(batches[0][key][2])
 

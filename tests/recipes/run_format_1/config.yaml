@@ -82,7 +82,6 @@ dqn:
 device: auto
 threads: null
 workers: 0
-worker_backend: process
 eval:
   episodes: 2
   every: 0
