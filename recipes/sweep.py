@@ -21,9 +21,6 @@ from torchrl_explore.recipes.preflight import preflight
 from torchrl_explore.recipes.run_folder import RunFolder
 from torchrl_explore.recipes.signals import StopRequest
 
-# The plugin's defaults start a cluster of their own, and Ray refuses them for one that is running.
-JOIN_RAY_CLUSTER = {"hydra.launcher.ray.init.address": "auto", "hydra.launcher.ray.init.object_store_memory": "null"}
-
 
 def place(runs: list[Flat]) -> list[Flat]:
     """Each distinct run with its own folder under the sweep's `out`."""
@@ -71,8 +68,6 @@ def sweep(runs: list[Flat], launcher: list[str], *, script: str | None = None, d
     """
     chosen = {"hydra/launcher": "joblib"} | dict(argument.partition("=")[::2] for argument in launcher)
     local = chosen["hydra/launcher"] == "joblib"
-    if chosen["hydra/launcher"] == "ray":
-        chosen = chosen | JOIN_RAY_CLUSTER | chosen
     root, runs = Path(runs[0].get("out") or "runs").expanduser().absolute(), place(runs)
     left = unfinished(runs, check_device=local)
     print(f"{len(runs)} runs in {root}: {len(runs) - len(left)} finished, {len(left)} to do", flush=True)
@@ -122,7 +117,7 @@ def multirun(task: functools.partial, count: int, launcher: list[str], directory
         with hydra.initialize(version_base="1.3"):
             hydra.compose(overrides=overrides, return_hydra_config=True)
     except HydraException as error:
-        hint = "the Slurm and Ray launchers come with this package's 'cluster' extra"
+        hint = "the Slurm launcher comes with this package's 'cluster' extra"
         raise SettingError(f"{str(error).splitlines()[0]} ({hint})") from error
     # Hydra's entry point reads its arguments from here alone.
     with mock.patch.object(sys, "argv", [sys.argv[0], "--multirun", f"+run=range({count})", *overrides]):

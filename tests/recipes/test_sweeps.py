@@ -1,12 +1,6 @@
-"""Sweeps, studies and clusters. Every server here is started by the test, on loopback."""
+"""Sweeps, studies and worker processes."""
 
 import importlib.util
-import os
-import secrets
-import socket
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -56,45 +50,6 @@ def test_a_crash_loses_no_other_run_and_repeating_does_only_what_is_left(tmp_pat
 @pytest.mark.skipif(importlib.util.find_spec("submitit") is None, reason="needs the cluster extra")
 def test_submitit(tmp_path):
     result = run_command("train", "-m", *TINY_MAZE, "seed=1,2", "hydra/launcher=submitit_local", cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
-    assert len(summaries(tmp_path)) == 2
-
-
-@pytest.fixture
-def ray_address(tmp_path_factory):
-    pytest.importorskip("ray")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    options = ["--node-ip-address=127.0.0.1", f"--port={port}", "--num-cpus=2", "--object-store-memory=200000000"]
-    quiet = ["--disable-usage-stats", "--include-dashboard=false"]
-    # Even with usage statistics off, Ray asks cloud metadata services who hosts it, unless it finds this file.
-    home = tmp_path_factory.mktemp("home")
-    (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0")
-    # Without clustering Ray keeps to loopback instead of looking for the machine's outward address.
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in {
-            "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": secrets.token_hex(),
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            "RAY_ADDRESS": f"127.0.0.1:{port}",
-        }.items():
-            patch.setenv(name, value)
-        command = [Path(sys.executable).with_name("ray"), "start", "--head", "--block", *options, *quiet]
-        with subprocess.Popen(
-            command, stdout=subprocess.PIPE, text=True, env=os.environ | {"PYTHONUNBUFFERED": "1", "HOME": str(home)}
-        ) as head:
-            try:
-                assert any("Ray runtime started" in line for line in head.stdout)
-                yield os.environ["RAY_ADDRESS"]
-            finally:
-                head.terminate()
-                head.communicate(timeout=60)
-
-
-def test_ray_launcher(tmp_path, ray_address):
-    result = run_command("train", "-m", *TINY_MAZE, "seed=1,2", "hydra/launcher=ray", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert len(summaries(tmp_path)) == 2
 
