@@ -1,12 +1,14 @@
 """How TorchRL's `Collector` is set up, here or on workers, and the part of its state that a resumed run needs."""
 
 import functools
+import importlib
 import signal
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
+from torch import nn
 from torchrl.collectors import Collector
 from torchrl.envs import TransformedEnv
 
@@ -22,6 +24,7 @@ def worker_env(settings: Settings, seed: int) -> TransformedEnv:
         # These reach the whole process group, and the learner needs its workers until it has saved.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_IGN)
+    if in_torchrl_worker() or settings.worker_backend == "ray":
         torch.set_num_threads(1)
         torch.manual_seed(seed)  # The policy samples from it.
     return build.env(settings, settings.num_envs // settings.workers, seed, torch.device("cpu"))
@@ -39,7 +42,25 @@ def collector_options(settings: Settings) -> dict[str, Any]:
         # Without buffers each batch is a new TensorDict, which the collector then need not copy.
         speed = {"use_buffers": False, "return_same_td": True, "track_traj_ids": False}
         return options | speed | {"auto_register_policy_transforms": False}
-    return options | {"backend": "process", "num_collectors": settings.workers, "sync": True, "device": "cpu"}
+    options |= {"backend": settings.worker_backend, "num_collectors": settings.workers, "sync": True, "device": "cpu"}
+    if settings.worker_backend == "ray":
+        options["total_frames"] = settings.frames_per_batch * 2**40  # Ray's collector reads "no limit" as none at all.
+        options["backend_options"] = {
+            "ray_init_config": {"address": "auto", "log_to_driver": False},  # Joins a running cluster, and starts none.
+            "remote_configs": {"num_cpus": 1},
+            "weight_sync_schemes": {},  # See `send_weights`.
+        }
+    return options
+
+
+def send_weights(collector: Collector, policy: nn.Module, backend: str) -> None:
+    weights = TensorDict.from_module(policy).data.cpu()
+    if backend == "process":
+        return collector.update_policy_weights_(weights)
+    # TorchRL's own way opens a second port beside Ray's, and waits minutes on it for a worker that has died.
+    ray = importlib.import_module("ray")
+    stored = ray.put(weights)
+    ray.get([worker.update_policy_weights_.remote(stored) for worker in collector.remote_collectors])
 
 
 def join_workers(batch: TensorDictBase, device: torch.device) -> TensorDictBase:

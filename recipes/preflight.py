@@ -72,6 +72,8 @@ def preflight(settings: Settings) -> Settings:
         )
     logger = settings.logger
     require(logger is None or importlib.util.find_spec(logger), f"{logger} is not installed: pip install {logger}")
+    has_ray = settings.worker_backend != "ray" or importlib.util.find_spec("ray")
+    require(has_ray, "worker_backend=ray needs Ray: install this package with its 'cluster' extra")
 
     resolved = settings.model_copy(deep=True)
     resolved.bonus.__pydantic_extra__ = options

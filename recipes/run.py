@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.collectors import Collector
 from torchrl.envs import Compose, Transform
@@ -29,6 +29,11 @@ from torchrl_explore.state import derive_seed
 from torchrl_explore.transforms.coverage import VisitCounts
 
 
+def keep_freed_memory() -> None:
+    """glibc maps each large tensor afresh, page by page, until it has seen a larger one freed (up to 32 MiB)."""
+    torch.empty(2**25 - 2**16, dtype=torch.uint8)
+
+
 class Run:
     """A recipe builds its networks from `settings` and `env`, collects from `envs`, and loops over `batches`.
 
@@ -46,6 +51,7 @@ class Run:
         self.settings = settings = self.folder.settings_to_resume(fresh, given) or fresh
         self.device = build.device(settings)
         torch.set_num_threads(settings.threads or torch.get_num_threads())
+        keep_freed_memory()
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
             torch.set_float32_matmul_precision("high")  # TF32, which convolutions use already.
@@ -129,7 +135,7 @@ class Run:
         ) as bar:
             while not (self._finished() or stop.requested):
                 if settings.workers:
-                    self.collector.update_policy_weights_(TensorDict.from_module(self.parts["policy"]).data.cpu())
+                    collecting.send_weights(self.collector, self.parts["policy"], settings.worker_backend)
                 before, batch = self.frames, next(source)
                 measured = self.tracker.add(batch)
                 yield batch

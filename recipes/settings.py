@@ -161,6 +161,7 @@ class Settings(Section):
     device: Annotated[str, Lower] = "auto"
     threads: Count | None = None
     workers: Natural = 0
+    worker_backend: Annotated[Literal["process", "ray"], Lower] = "process"
     eval: EvalSettings = EvalSettings()
     coverage_frames: Natural = 0
     log_every: Natural = 0
@@ -189,6 +190,7 @@ class Settings(Section):
             "agent.share_belief needs agent.recurrent_size above 0",
         )
         require(self.algorithm != "dqn" or not self.agent.recurrent_size, "algorithm=dqn has no recurrent agent")
+        require(self.workers or self.worker_backend != "ray", "worker_backend=ray needs workers=1 or more")
         require(self.frames_per_batch >= 2, "num_envs × rollout_length must be 2 or more")
         return self
 
@@ -200,6 +202,7 @@ ADJUSTABLE = (
     "out",
     "device",
     "threads",
+    "worker_backend",
     "eval",
     "logger",
     "checkpoint_seconds",

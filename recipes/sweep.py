@@ -1,25 +1,25 @@
 """Many runs through Hydra's launchers. Each is a process of its own, so one crash loses no other."""
 
-import contextlib
 import functools
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from unittest import mock
 
 import hydra
 import joblib
-import psutil
-import yaml
 from hydra.errors import HydraException
 from omegaconf import DictConfig
 
 from torchrl_explore.errors import Interrupted, SettingError
 from torchrl_explore.recipes.compose import Flat, compose, folder_name
+from torchrl_explore.recipes.job import launch
 from torchrl_explore.recipes.preflight import preflight
 from torchrl_explore.recipes.run_folder import RunFolder
 from torchrl_explore.recipes.signals import StopRequest
+
+CORES_PER_JOB = ("hydra.launcher.cpus_per_task", "hydra.launcher.ray.remote.num_cpus")
+# The plugin's defaults start a cluster of their own, and Ray refuses them for one that is running.
+JOIN_RAY_CLUSTER = {"hydra.launcher.ray.init.address": "auto", "hydra.launcher.ray.init.object_store_memory": "null"}
 
 
 def place(runs: list[Flat]) -> list[Flat]:
@@ -47,19 +47,6 @@ def unfinished(runs: list[Flat], check_device: bool) -> list[Flat]:
     return left
 
 
-def launch_one(runs: list[Flat], command: list[str], directory: Path, stop_file: Path, job: DictConfig) -> None:
-    given = runs[job.run]
-    if stop_file.exists():
-        return
-    with tempfile.TemporaryDirectory() as scratch, StopRequest():
-        config = Path(scratch, "run.yaml")
-        config.write_text(yaml.safe_dump(given))
-        named = [f"{key}='{given[key]}'" for key in ("env", "bonus.name") if key in given]  # A file may import nothing.
-        status = subprocess.call([*command, "--config", str(config), *named], cwd=directory)
-    if status:
-        print(f"{given['out']} ended with status {status}", file=sys.stderr)
-
-
 def sweep(runs: list[Flat], launcher: list[str], *, script: str | None = None, dry_run: bool = False) -> None:
     """
     Args:
@@ -67,14 +54,17 @@ def sweep(runs: list[Flat], launcher: list[str], *, script: str | None = None, d
         script: a recipe to run in place of the command.
     """
     chosen = {"hydra/launcher": "joblib"} | dict(argument.partition("=")[::2] for argument in launcher)
+    plain = {key.lstrip("+"): value for key, value in chosen.items()}
     local = chosen["hydra/launcher"] == "joblib"
+    if chosen["hydra/launcher"] == "ray":
+        chosen |= {f"++{key}": value for key, value in JOIN_RAY_CLUSTER.items() if key not in plain}
     root, runs = Path(runs[0].get("out") or "runs").expanduser().absolute(), place(runs)
     left = unfinished(runs, check_device=local)
     print(f"{len(runs)} runs in {root}: {len(runs) - len(left)} finished, {len(left)} to do", flush=True)
     if dry_run or not left:
         return print("".join(f"{given['out']}\n" for given in left), end="")
 
-    threads = int(chosen.get("hydra.launcher.cpus_per_task", 1))
+    threads = max(1, *(int(float(plain.get(key, 1))) for key in CORES_PER_JOB))
     if local:
         cores = joblib.cpu_count()
         widest = max((compose(given).threads or 1) * (1 + compose(given).workers) for given in left)
@@ -90,14 +80,10 @@ def sweep(runs: list[Flat], launcher: list[str], *, script: str | None = None, d
     def stop_all(_: str) -> None:
         stop_file.parent.mkdir(parents=True, exist_ok=True)
         stop_file.touch()
-        for child in psutil.Process().children(recursive=True):
-            with contextlib.suppress(psutil.Error):
-                if "--config" in child.cmdline():
-                    child.terminate()
 
-    task = functools.partial(launch_one, left, command, Path.cwd(), stop_file)
+    task = functools.partial(launch, left, command, Path.cwd(), stop_file)
     with StopRequest(on_request=stop_all) as stop:
-        multirun(task, len(left), [f"{key}={value}" for key, value in chosen.items()], root / ".launcher")
+        multirun(task, len(left), [f"{key}={value}" for key, value in chosen.items()], stop_file.parent)
     if stop.requested:
         raise Interrupted(stop.signal_name)
     if failed := [given["out"] for given in left if not RunFolder(given["out"]).is_finished(compose(given))]:
@@ -117,7 +103,7 @@ def multirun(task: functools.partial, count: int, launcher: list[str], directory
         with hydra.initialize(version_base="1.3"):
             hydra.compose(overrides=overrides, return_hydra_config=True)
     except HydraException as error:
-        hint = "the Slurm launcher comes with this package's 'cluster' extra"
+        hint = "the Slurm and Ray launchers come with this package's 'cluster' extra"
         raise SettingError(f"{str(error).splitlines()[0]} ({hint})") from error
     # Hydra's entry point reads its arguments from here alone.
     with mock.patch.object(sys, "argv", [sys.argv[0], "--multirun", f"+run=range({count})", *overrides]):

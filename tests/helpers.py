@@ -4,10 +4,13 @@ import csv
 import json
 import subprocess
 import sys
+from pathlib import Path
+from unittest import mock
 
 import torch
 from tensordict.nn import TensorDictModule
 
+from torchrl_explore import TwoStreamGAE
 from torchrl_explore.contract import ring_env, ring_rollout
 from torchrl_explore.recipes.cli import main
 
@@ -63,3 +66,19 @@ def metrics(folder, without=("seconds",)):
 
 def run_command(*arguments, **options):
     return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+
+
+def check_workers(out, *arguments):
+    """Trains on two workers, which must act with the learner's newest weights and differ in actions and noise."""
+    batches, estimate = [], TwoStreamGAE.forward
+
+    def spy(self, batch, weight):
+        assert self.next_value.__self__(batch.clone())["logits"].allclose(batch["logits"], atol=1e-5)
+        batches.append(batch.clone())
+        return estimate(self, batch, weight)
+
+    with mock.patch.object(TwoStreamGAE, "forward", spy):
+        train(Path(out), *TINY_MAZE, "workers=2", "bonus=tecle", "noise=gaussian", *arguments)
+    assert (len(batches), batches[0].shape) == (3, (4, 16))
+    for key in ("action", "observation"):
+        assert not batches[0][key][0].equal(batches[0][key][2])

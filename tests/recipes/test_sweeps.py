@@ -1,10 +1,13 @@
-"""Sweeps, studies and worker processes."""
+"""Sweeps, studies and workers."""
 
 import importlib.util
+import signal
+import subprocess
+import time
 
 import pytest
 
-from helpers import TINY, TINY_MAZE, run_command, train
+from helpers import COMMAND, TINY, TINY_MAZE, check_workers, run_command
 from torchrl_explore.recipes import ppo, studies
 from torchrl_explore.recipes.compose import compose
 from torchrl_explore.recipes.preflight import preflight
@@ -47,6 +50,16 @@ def test_a_crash_loses_no_other_run_and_repeating_does_only_what_is_left(tmp_pat
     assert finished.items() <= summaries(tmp_path).items()
 
 
+def test_a_signal_to_the_sweep_saves_its_runs_and_starts_no_more(tmp_path):
+    arguments = ["train", "-m", *TINY_MAZE, "frames=1e9", "seed=1,2,3", "hydra.launcher.n_jobs=2"]
+    with subprocess.Popen([*COMMAND, *arguments], cwd=tmp_path) as sweep:
+        while sweep.poll() is None and len(list(tmp_path.rglob("metrics.csv"))) < 2:
+            time.sleep(0.1)
+        sweep.terminate()
+        assert sweep.wait(120) == 128 + signal.SIGTERM
+    assert len(list(tmp_path.rglob("*.pt"))) == len(list(tmp_path.rglob("config.yaml"))) == 2
+
+
 @pytest.mark.skipif(importlib.util.find_spec("submitit") is None, reason="needs the cluster extra")
 def test_submitit(tmp_path):
     result = run_command("train", "-m", *TINY_MAZE, "seed=1,2", "hydra/launcher=submitit_local", cwd=tmp_path)
@@ -54,19 +67,8 @@ def test_submitit(tmp_path):
     assert len(summaries(tmp_path)) == 2
 
 
-def test_workers_collect_with_fresh_weights_and_their_own_seeds(tmp_path, monkeypatch):
-    batches, estimate = [], ppo.TwoStreamGAE.forward
-
-    def spy(self, batch, weight):
-        assert self.next_value.__self__(batch.clone())["logits"].allclose(batch["logits"], atol=1e-5)
-        batches.append(batch.clone())
-        return estimate(self, batch, weight)
-
-    monkeypatch.setattr(ppo.TwoStreamGAE, "forward", spy)
-    train(tmp_path, *TINY_MAZE, "workers=2", "bonus=tecle", "noise=gaussian")
-    assert (len(batches), batches[0].shape) == (3, (4, 16))
-    for key in ("action", "observation"):
-        assert not batches[0][key][0].equal(batches[0][key][2])
+def test_workers_collect_with_fresh_weights_and_their_own_seeds(tmp_path):
+    check_workers(tmp_path)
 
 
 @pytest.mark.parametrize("name", studies.names())
