@@ -16,6 +16,7 @@ from torchrl_explore.recipes.run import Run
 
 def bonus_options(name: str) -> dict:
     sizes = {"architecture": "nature", "features": FEATURES, "hidden": HIDDEN, "members": 4}
+    sizes |= {"random_features": True}  # As in RLeXplore's Disagreement.
     return {key: value for key, value in sizes.items() if name in BONUSES and key in BONUSES[name].options()}
 
 

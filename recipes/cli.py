@@ -81,7 +81,7 @@ def train(options: argparse.Namespace, arguments: list[str], recipe: Callable[..
     from torchrl_explore.recipes.run import Run
 
     if options.dry_run:
-        return print(yaml.safe_dump(preflight(settings).model_dump(), sort_keys=False, allow_unicode=True), end="")
+        return print(yaml.safe_dump(preflight(runs[0]).model_dump(), sort_keys=False, allow_unicode=True), end="")
     logging.getLogger("torchrl").setLevel(logging.WARNING)
     run = Run(runs[0])
     (recipe or importlib.import_module(f"{__package__}.{RECIPES[settings.algorithm]}").train)(run)

@@ -18,6 +18,8 @@ from torchrl_explore.recipes.settings import Settings
 from torchrl_explore.state import derive_seed
 from torchrl_explore.transforms.placement import in_torchrl_worker
 
+SMALL_STEP = 2**14  # Entries of all envs' observations.
+
 
 def worker_env(settings: Settings, seed: int) -> TransformedEnv:
     if in_torchrl_worker():
@@ -51,6 +53,11 @@ def collector_options(settings: Settings) -> dict[str, Any]:
             "weight_sync_schemes": {},  # See `send_weights`.
         }
     return options
+
+
+def steps_are_small(env: TransformedEnv) -> bool:
+    """Whether a step is too little work to share. Torch's idle threads would spin on the cores that the env needs."""
+    return sum(spec.shape.numel() for spec in env.observation_spec.values(True, True)) < SMALL_STEP
 
 
 def send_weights(collector: Collector, policy: nn.Module, backend: str) -> None:

@@ -8,9 +8,10 @@ import psutil
 import torch
 from torch import nn
 
-from torchrl_explore.checkpoints import checkpoint_paths
+from torchrl_explore.checkpoints import checkpoint_paths, load_checkpoint
 from torchrl_explore.errors import SettingError, require
 from torchrl_explore.recipes import build
+from torchrl_explore.recipes.compose import Flat, compose, flatten, known_keys
 from torchrl_explore.recipes.settings import Settings
 
 ROLLOUT_COPIES = 3  # As collected, stacked, and in the replay buffer.
@@ -30,9 +31,25 @@ def require_fits(what: str, size: float, device: torch.device) -> None:
     )
 
 
-def preflight(settings: Settings) -> Settings:
-    """The settings with the backend that `auto` chose and all of the bonus's options, or a `SettingError`."""
-    device, cpu = build.device(settings), torch.device("cpu")
+def with_inherited_agent(settings: Settings, given: Flat) -> Settings:
+    """`init_from` takes a policy's weights, and so its layers too, where the user names none."""
+    if settings.init_from is None:
+        return settings
+    source = Path(settings.init_from).expanduser()
+    require(checkpoint_paths(source), f"init_from='{settings.init_from}' holds no checkpoint")
+    layers = flatten({"agent": load_checkpoint(source)["policy_settings"]})
+    return compose({key: value for key, value in layers.items() if key in known_keys()} | given)
+
+
+def preflight(given: Flat, *, on_cpu: bool = False) -> Settings:
+    """The settings with the backend that `auto` chose and all of the bonus's options, or a `SettingError`.
+
+    Args:
+        on_cpu: check them for a CPU, because the run's own device is on another machine.
+    """
+    settings = with_inherited_agent(compose(given), given)
+    cpu = torch.device("cpu")
+    device = cpu if on_cpu else build.device(settings)
     options = build.bonus_options(settings)
     env = build.env(settings, 1, 0, cpu)
     stored = ROLLOUT_COPIES * settings.frames_per_batch
@@ -65,11 +82,6 @@ def preflight(settings: Settings) -> Settings:
     if settings.eval.noise is not None:
         other = build.env(settings, 1, 0, cpu, settings.eval.noise)
         require(other.action_spec == env.action_spec, "eval.noise adds a TV remote that the policy is not trained with")
-    if settings.init_from is not None:
-        require(
-            checkpoint_paths(Path(settings.init_from).expanduser()),
-            f"init_from='{settings.init_from}' holds no checkpoint",
-        )
     logger = settings.logger
     require(logger is None or importlib.util.find_spec(logger), f"{logger} is not installed: pip install {logger}")
     has_ray = settings.worker_backend != "ray" or importlib.util.find_spec("ray")

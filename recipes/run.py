@@ -44,13 +44,13 @@ class Run:
     """
 
     def __init__(self, given: Flat) -> None:
-        self.given, asked = given, compose(given)
-        asked.out = asked.out or str("runs" / folder_name(given, asked))
-        self.folder = RunFolder(asked.out)
-        fresh = preflight(asked)
+        self.given, fresh = given, preflight(given)
+        fresh.out = fresh.out or str("runs" / folder_name(given, compose(given)))
+        self.folder = RunFolder(fresh.out)
         self.settings = settings = self.folder.settings_to_resume(fresh, given) or fresh
         self.device = build.device(settings)
-        torch.set_num_threads(settings.threads or torch.get_num_threads())
+        self.threads = settings.threads or torch.get_num_threads()
+        torch.set_num_threads(self.threads)
         keep_freed_memory()
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
@@ -63,6 +63,7 @@ class Run:
         self.env = build.env(settings, 1 if settings.workers else settings.num_envs, seed, self.device)
         self.envs = collecting.worker_envs(settings, seed) or self.env
         self.collector_options = collecting.collector_options(settings)
+        self.collection_threads = 1 if collecting.steps_are_small(self.env) else self.threads
         self.tracker = Tracker(self.env)
         self.coverage = VisitCounts(settings.coverage_frames)
         self.seconds = 0.0
@@ -85,7 +86,12 @@ class Run:
     def postproc(self, *transforms: Transform) -> Compose:
         """`transforms`, after the run's own checks and counts."""
         join = [functools.partial(collecting.join_workers, device=self.device)] if self.settings.workers else []
-        return Compose(*join, CheckFinite(), *([self.coverage] if self.settings.coverage_frames else []), *transforms)
+        counts = [self.coverage] if self.settings.coverage_frames else []
+        return Compose(self._use_all_threads, *join, CheckFinite(), *counts, *transforms)
+
+    def _use_all_threads(self, batch: TensorDictBase) -> TensorDictBase:
+        torch.set_num_threads(self.threads)
+        return batch
 
     def record(self, report: Mapping[str, Tensor], prefix: str = "") -> None:
         """Takes a minibatch's losses. Their means go into the batch's row of metrics."""
@@ -136,6 +142,7 @@ class Run:
             while not (self._finished() or stop.requested):
                 if settings.workers:
                     collecting.send_weights(self.collector, self.parts["policy"], settings.worker_backend)
+                torch.set_num_threads(self.collection_threads)
                 before, batch = self.frames, next(source)
                 measured = self.tracker.add(batch)
                 yield batch
@@ -215,8 +222,11 @@ class Run:
         state = load_checkpoint(folder)
         same_bonus = state["bonus_name"] == self.settings.bonus.name
         for name in ("policy", "bonus", "normalizer") if same_bonus else ("policy",):
+            saved = state["parts"][name]
+            # A part that the other run's bonus did without, such as a lifelong factor, starts afresh.
+            saved = self.parts[name].state_dict() | saved if name == "bonus" else saved
             try:
-                self.parts[name].load_state_dict(state["parts"][name])
+                self.parts[name].load_state_dict(saved)
             except RuntimeError as error:
                 detail = " ".join(str(error).splitlines()[1].split())[:200]
                 raise SettingError(f"the {name} of init_from='{folder}' does not fit this run's: {detail}") from error

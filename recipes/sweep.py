@@ -38,9 +38,9 @@ def unfinished(runs: list[Flat], check_device: bool) -> list[Flat]:
         settings = compose(given)
         identity = settings.model_dump_json(exclude={"seed", "out"})
         if identity not in checked:
-            checked[identity] = preflight(settings if check_device else settings.model_copy(update={"device": "cpu"}))
+            checked[identity] = preflight(given, on_cpu=not check_device)
         folder = RunFolder(given["out"])
-        own = {"seed": settings.seed, "out": settings.out, "device": settings.device}
+        own = {"seed": settings.seed, "out": settings.out}
         resumed = folder.settings_to_resume(checked[identity].model_copy(update=own), given)
         if resumed is None or not folder.is_finished(resumed):
             left.append(given)

@@ -107,6 +107,15 @@ def repeatable_novelty(bonus, seen, actions, wrong):
     return (visits(seen) == 1) * gate ** (1 if wrong else 2)
 
 
+def lifelong_novelty(bonus, seen, actions, wrong):
+    (part,) = bonus.rarity.parts
+    squares = (part.inputs(seen[-1:])[0] - part.moments.mean) ** 2
+    deviation = (squares / (1 if wrong else part.moments.variance + 1e-4)).sum()
+    repeats, differing = bonus.action_noise.counts[actions[-1]]
+    penalty = bonus.aversion * (differing / (repeats + 1)) ** 4
+    return repeatable_novelty(bonus, seen, actions, False) * min(deviation / bonus.rarity.typical.mean, 10) - penalty
+
+
 def byol_explore(bonus, seen, actions, wrong):
     belief, previous, beliefs = torch.zeros(bonus.belief.size), torch.zeros(3), []
     for observation, action in zip(seen[:-1], actions, strict=True):
@@ -137,6 +146,7 @@ CASES = [
     ("DEIR", {}, deir),
     ("ETD", {}, etd),
     ("RepeatableNovelty", {}, repeatable_novelty),
+    ("RepeatableNovelty", {"lifelong": True, "aversion": 100.0}, lifelong_novelty),
     ("BYOLExplore", {}, byol_explore),
     ("BYOLExplore", {"horizon": 1}, byol_explore),
 ]

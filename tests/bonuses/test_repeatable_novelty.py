@@ -2,8 +2,9 @@ import pytest
 import torch
 
 from helpers import REWARD, by_episode, close
-from torchrl_explore import NoisyTV, PixelNoise, RepeatableNovelty, StickyActions, make_env
+from torchrl_explore import NoisyTV, PixelNoise, RepeatableNovelty, Spaces, StickyActions, make_env
 from torchrl_explore.contract import ring_env
+from torchrl_explore.modules.rarity import Rarity
 
 
 def agreements(seen, actions):
@@ -46,3 +47,22 @@ def test_the_radius_is_what_sees_through_sensor_noise(radius_scale, least, most)
 def test_without_sensor_noise_matching_is_exact():
     bonus, _ = rollouts(NoisyTV("shuffle", seed=0), 2)
     assert bonus.noise_floor == 0
+
+
+@pytest.mark.parametrize(
+    ("noise", "penalised"), [(NoisyTV("shuffle"), [6]), (StickyActions(), []), (PixelNoise("random"), [])]
+)
+def test_aversion_falls_only_on_an_action_that_brings_noise(noise, penalised):
+    _, batch = rollouts(noise, 4, aversion=1.0)
+    assert batch["action"][batch[REWARD].squeeze(-1) < -0.25].unique().tolist() == penalised
+
+
+@pytest.mark.parametrize("as_floats", [False, True])
+def test_an_unseen_symbol_is_rare_and_a_new_arrangement_of_known_ones_is_not(as_floats):
+    views = torch.randint(3, (500, 7, 7, 3), dtype=torch.uint8)
+    rarity = Rarity(Spaces.from_env(make_env("MiniGrid-Empty-5x5-v0")))
+    assert rarity(views).unique().tolist() == [1]
+    rarity.observe(views[2:])
+    views[1, 3, 3, 0] = 8
+    arrangement, unseen = rarity(views[:2].float() if as_floats else views[:2]).tolist()
+    assert (arrangement, unseen) == (pytest.approx(1, abs=0.15), 10)

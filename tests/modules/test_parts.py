@@ -9,6 +9,7 @@ from torchrl.envs import ExplorationType, set_exploration_type
 from torchrl_explore import Agent, Encoder, PixelNoise, Spaces, make_env
 from torchrl_explore.bonuses.registry import BONUSES
 from torchrl_explore.contract import ring_env, ring_rollout
+from torchrl_explore.modules.grid_convolution import GridConvolution
 from torchrl_explore.modules.memory import EpisodicMemory, squared_distances
 from torchrl_explore.modules.moments import RunningMoments
 
@@ -26,6 +27,26 @@ def test_sparse_and_deduplicated_encoding_equal_the_dense_one(architecture):
     torch.testing.assert_close(fast, dense)
     for ours, theirs in zip(*(torch.autograd.grad((out * mix).sum(), weights) for out in (fast, dense)), strict=True):
         torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
+
+
+@given(st.integers(3, 9), st.integers(3, 9), st.integers(1, 3), st.integers(1, 2), st.integers(0, 1))
+def test_a_grid_convolution_equals_torchs_own(height, width, kernel, stride, padding):
+    layer, maps = GridConvolution(3, 4, kernel, stride, padding), torch.randn(5, 3, height, width, requires_grad=True)
+    outputs = layer(maps), torch.conv2d(maps, layer.weight, layer.bias, stride, padding).relu()
+    torch.testing.assert_close(*outputs)
+    gradients = (torch.autograd.grad(output.square().sum(), [maps, *layer.parameters()]) for output in outputs)
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+def test_memory_answers_each_env_however_they_are_grouped(monkeypatch):
+    values, first = torch.rand(9, 70, 1), torch.rand(9, 70) < 0.05
+
+    def totals():
+        return EpisodicMemory()(values, values, first, lambda past, x: (past.visible * past.entries.mT * x).sum(-1))
+
+    together = totals()
+    monkeypatch.setattr("torchrl_explore.modules.memory.CHUNK_PAIRS", 2500)
+    torch.testing.assert_close(totals(), together)
 
 
 def test_a_grid_under_gaussian_noise_is_still_read_as_symbols_with_its_noise():

@@ -229,6 +229,18 @@ def test_someone_elses_run_folder_runs_none_of_their_code(tmp_path, monkeypatch,
     assert not trace.exists()
 
 
+def test_a_run_from_before_the_minigrid_preset_changed_resumes_and_starts_others(tmp_path):
+    out = Path(shutil.copytree(Path(__file__).parent / "run_format_1_minigrid", tmp_path / "run"))
+    given = {key: str(value).replace(" ", "") for key, value in RunFolder(out).read_config()[1].items()}
+    short = ["frames=256", "eval.episodes=2"]
+    assert train(out, *map("=".join, given.items()), *short)["frames"] == 256
+    assert "bonus_rarity" not in metrics(out)[-1]
+    del given["agent.hidden"]
+    train(tmp_path / "next", *map("=".join, given.items()), *short, f"init_from={out}")
+    assert RunFolder(tmp_path / "next").read_config()[0].agent.hidden == [4, 4]
+    assert "bonus_rarity" in metrics(tmp_path / "next")[-1]
+
+
 def test_a_run_folder_of_format_1_opens_whole(tmp_path, capsys):
     out = Path(shutil.copytree(Path(__file__).parent / "run_format_1", tmp_path / "run"))
     before = metrics(out)

@@ -9,7 +9,6 @@ import pytest
 
 from helpers import COMMAND, TINY, TINY_MAZE, check_workers, run_command
 from torchrl_explore.recipes import ppo, studies
-from torchrl_explore.recipes.compose import compose
 from torchrl_explore.recipes.preflight import preflight
 from torchrl_explore.recipes.run import Run
 from torchrl_explore.recipes.sweep import place
@@ -77,7 +76,7 @@ def test_every_study_has_distinct_runs_and_its_smoke_size_trains(tmp_path, name)
     assert len(place(runs[:40])) == len(runs[:40])
     *others, last = place(studies.expand(name, [f"out={tmp_path}", "progress=false"], smoke=True))
     for given in others:
-        preflight(compose(given))
+        preflight(given)
     run = Run(last)
     ppo.train(run)
     assert run.summary["frames"] == 32

@@ -1,6 +1,5 @@
 """DEIR: Discriminative-model-based Episodic Intrinsic Rewards (Wan et al., 2023)."""
 
-import math
 from typing import Any
 
 import torch
@@ -59,7 +58,7 @@ class DEIR(Bonus):
         size = self.cell.hidden_size
         novelty = squared_distances(queries[..., size:], past.entries[..., size:])
         travel = squared_distances(queries[..., :size], past.entries[..., :size]).sqrt_()
-        return novelty.div_(travel.add_(1e-6)).masked_fill_(~past.visible, math.inf).amin(-1)
+        return past.hide(novelty.div_(travel.add_(1e-6))).amin(-1)
 
     def score(self, steps: Steps) -> Tensor:
         features, next_features = steps.embed(self.embedding)

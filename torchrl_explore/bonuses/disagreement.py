@@ -19,21 +19,34 @@ class Disagreement(EmbeddingBonus):
     Each member trains on its own random half of each minibatch.
 
     Args:
+        inverse_model: None freezes the embedding. `from_env(random_features=True)` builds that.
         ensemble: (φ, action vector) to `[..., members, features]`.
     """
 
-    def __init__(self, embedding: nn.Module, inverse_model: nn.Module, ensemble: nn.Module, **options: Any) -> None:
-        super().__init__(embedding, inverse_model, **options)
-        self.ensemble = ensemble
+    def __init__(
+        self, embedding: nn.Module, inverse_model: nn.Module | None, ensemble: nn.Module, **options: Any
+    ) -> None:
+        super().__init__(embedding, nn.Identity() if inverse_model is None else inverse_model, **options)
+        self.ensemble, self.learns_features = ensemble, inverse_model is not None
+        if not self.learns_features:
+            embedding.requires_grad_(False)
 
     @classmethod
     def default_networks(
-        cls, spaces: Spaces, *, architecture: str = "fast", features: int = 32, hidden: int = 64, members: int = 5
+        cls,
+        spaces: Spaces,
+        *,
+        architecture: str = "fast",
+        features: int = 32,
+        hidden: int = 64,
+        members: int = 5,
+        random_features: bool = False,
     ) -> dict[str, Any]:
         require(members >= 2, f"members must be 2 or more, not {members}")
         networks, size = embedding_networks(spaces, features, hidden, architecture)
         ensemble = EnsembleMLP([size + spaces.action.size, hidden, size], members)
-        return networks | {"ensemble": Network(ensemble, ["features", "action_vector"], ["predictions"])}
+        frozen = {"inverse_model": None} if random_features else {}
+        return networks | frozen | {"ensemble": Network(ensemble, ["features", "action_vector"], ["predictions"])}
 
     def score(self, steps: Steps) -> Tensor:
         predictions = self.ensemble(encode(self.embedding, steps.observation), self.actions.as_vector(steps.action))
@@ -44,7 +57,7 @@ class Disagreement(EmbeddingBonus):
         predictions = self.ensemble(features.detach(), self.actions.as_vector(steps.action))
         errors = (predictions - next_features.detach().unsqueeze(-2)).square().mean(-1)
         drawn = self.randomness.uniform(*errors.shape, device=errors.device) < 0.5
-        return {
-            "loss_inverse": self.inverse_loss(features, next_features, steps.action),
-            "loss_prediction": 2 * (errors * drawn).mean(),
-        }
+        losses = {"loss_prediction": 2 * (errors * drawn).mean()}
+        if self.learns_features:
+            losses["loss_inverse"] = self.inverse_loss(features, next_features, steps.action)
+        return losses

@@ -70,7 +70,7 @@ class ETD(Bonus):
 
     def score(self, steps: Steps) -> Tensor:
         def least(past: Recall, arrivals: Tensor) -> Tensor:
-            return quasimetric(past.entries, arrivals).masked_fill_(~past.visible, math.inf).amin(-1)
+            return past.hide(quasimetric(past.entries, arrivals)).amin(-1)
 
         return self.memory(*steps.embed(self.embedding), steps.first, least)
 

@@ -59,7 +59,7 @@ class NGU(EmbeddingBonus):
         return embedding_networks(spaces, features, hidden, architecture)[0] | lifelong
 
     def _neighbours(self, past: Recall, features: Tensor) -> Tensor:
-        distances = squared_distances(features, past.entries).masked_fill_(~past.visible, math.inf)
+        distances = past.hide(squared_distances(features, past.entries))
         distances = nn.functional.pad(distances, (0, max(0, self.k - distances.shape[-1])), value=math.inf)
         return distances.topk(self.k, largest=False, sorted=False).values
 

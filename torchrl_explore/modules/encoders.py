@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from torchrl_explore.errors import require_choice, require_positive
+from torchrl_explore.modules.grid_convolution import GridConvolution
 from torchrl_explore.modules.hashing import hash_rows
 from torchrl_explore.modules.inputs import Inputs, chunk_rows
 from torchrl_explore.modules.network import Network
@@ -57,7 +58,8 @@ def convolutions(architecture: str, space: ObservationSpace, channels: int) -> l
         return [*layers, nn.ReLU()]
     on_images, on_grids, _ = ARCHITECTURES[architecture]
     for width, kernel, stride, padding in on_images if space.is_image else on_grids:
-        layers += [nn.Conv2d(channels, width, kernel, stride, padding), nn.ReLU(inplace=True)]
+        # The second module keeps the layers' numbers, which name their weights in a checkpoint.
+        layers += [GridConvolution(channels, width, kernel, stride, padding), nn.Identity()]
         channels = width
     return layers
 

@@ -1,5 +1,8 @@
 """Turns raw observations into the floats that a network reads. Frames stay uint8 until here."""
 
+import math
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -62,6 +65,8 @@ class Inputs(nn.Module):
                 "values": torch.cat([torch.arange(1.0, width + 1) for width in widths.tolist()]),
             }
             self.shape = (*low.shape[:-1], int(widths.sum()))
+            cells = np.arange(0, math.prod(self.shape), self.shape[-1])
+            self.column_of_code_zero = (cells[:, None] + constants["offsets"].numpy() - 1).flatten()
         else:
             scale = ((1 if self.spatial else 2) / (high - low).clamp_min(1e-8)).where(bounded, 1)
             shift = (-low * scale - (0 if self.spatial else 1)).where(bounded, 0)

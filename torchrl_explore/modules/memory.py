@@ -11,7 +11,7 @@ from torchrl_explore.modules.hashing import hash_observation
 from torchrl_explore.state import Carrier
 
 CHUNK_STEPS = 32
-CHUNK_PAIRS = 2**20  # Query-entry pairs at a time on the CPU, so that they stay in cache and memory stays flat.
+CHUNK_PAIRS = 2**18  # Query-entry pairs at a time on the CPU, so that they stay in cache and memory stays flat.
 
 
 @dataclass
@@ -20,11 +20,16 @@ class Recall:
 
     Attributes:
         entries: `[envs, M, size]`, oldest first.
-        visible: `[envs, T, M]`: the entry is from this step or an earlier one of the same episode.
+        visible: `[envs, T, M]`: 1 where the entry is from this step or an earlier one of the same episode, else 0.
+            It holds floats, on which a CPU masks and counts several times faster than on bools.
     """
 
     entries: Tensor
     visible: Tensor
+
+    def hide(self, distances: Tensor) -> Tensor:
+        """`distances` `[envs, T, M]`, infinite where the entry is not visible."""
+        return self.visible.reciprocal().sub_(1).add_(distances)
 
 
 class EpisodicMemory(Carrier):
@@ -66,15 +71,20 @@ class EpisodicMemory(Carrier):
         positions = torch.arange(entries.shape[1], device=entries.device)
         own = positions[kept:]
         start = own.where(first, kept - self.lengths[:, None]).cummax(1).values.maximum(own - self.capacity + 1)
-        group = max(1, CHUNK_PAIRS // (len(own) * len(positions))) if entries.is_cpu else len(entries)
-        past = positions <= own[:, None]
-        answers = [
-            ask(Recall(rows, (positions >= starts[..., None]) & past), asked)
-            for rows, starts, asked in zip(entries.split(group), start.split(group), queries.split(group), strict=True)
-        ]
         self.lengths = len(positions) - start[:, -1]
         self.entries = entries[:, len(positions) - int(self.lengths.max()) :]
-        return torch.cat(answers)
+
+        # Envs with episodes of like age go together, so that no group looks further back than its oldest needs.
+        oldest, order = start[:, 0].sort(stable=True)
+        oldest_list, times, answers, done = oldest.tolist(), positions.float(), [], 0
+        past = (positions <= own[:, None]).float()
+        while done < len(order):
+            since = oldest_list[done]
+            size = max(1, CHUNK_PAIRS // (len(own) * (len(times) - since))) if entries.is_cpu else len(order)
+            group, done = order[done : done + size], done + size
+            visible = (times[since:] - start[group].float().unsqueeze(-1)).ge_(0).mul_(past[:, since:])
+            answers.append(ask(Recall(entries[:, since:].index_select(0, group), visible), queries[group]))
+        return torch.cat(answers)[order.argsort()]
 
 
 def squared_distances(queries: Tensor, entries: Tensor) -> Tensor:
@@ -99,10 +109,5 @@ class EpisodicCounter(nn.Module):
     def forward(self, observation: tuple[Tensor, ...], next_observation: tuple[Tensor, ...], first: Tensor) -> Tensor:
         entries, queries = (hash_observation(value).unsqueeze(-1) for value in (observation, next_observation))
         return 1 + self.memory(
-            entries, queries, first, lambda past, asked: count(past.visible & (past.entries.mT == asked))
+            entries, queries, first, lambda past, asked: (past.visible * (past.entries.mT == asked)).sum(-1)
         )
-
-
-def count(flags: Tensor) -> Tensor:
-    """How many of the last axis are true, as floats. Summing bytes is several times faster than summing bools."""
-    return flags.view(torch.uint8).sum(-1, dtype=torch.int32).float()

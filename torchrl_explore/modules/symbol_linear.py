@@ -36,27 +36,30 @@ class SparseProduct(torch.autograd.Function):
         rows, columns = context.entries
         columns = columns.astype(np.min_scalar_type(context.width))  # Short integers get a radix sort.
         order = columns.argsort(kind="stable")
-        return sum_bags(gradient.contiguous(), rows[order], columns[order], context.width), None, None, None
+        return sum_bags(gradient.contiguous(), rows.take(order), columns.take(order), context.width), None, None, None
+
+
+def symbol_linear(inputs: Inputs, observation: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`inputs(observation).flatten(1) @ weight + bias`. Most of a grid is code 0, so a CPU sums the rest."""
+    if observation.is_floating_point() or not is_eager_cpu(observation):
+        return torch.addmm(bias, inputs(observation).flatten(1), weight)
+    codes, zero_columns = inputs.arrange(observation).numpy().ravel(), inputs.column_of_code_zero
+    ones = np.flatnonzero(codes != 0)
+    rows = ones // len(zero_columns)
+    columns = zero_columns.take(ones - rows * len(zero_columns)) + codes.take(ones)
+    if not torch.is_grad_enabled():
+        return sum_bags(weight, columns, rows, len(observation)).add_(bias)
+    return SparseProduct.apply(weight, rows, columns, len(observation)).add_(bias)
 
 
 class SymbolLinear(nn.Module):
-    """`Linear(inputs(observation).flatten(1))`. Most of a grid is code 0, so a CPU sums the few others' rows."""
+    """`symbol_linear` with its own weights, which start as `nn.Linear`'s do."""
 
     def __init__(self, inputs: Inputs, size: int) -> None:
         super().__init__()
         self.inputs = inputs
         dense = nn.Linear(int(np.prod(inputs.shape)), size)
         self.weight, self.bias = nn.Parameter(dense.weight.detach().T.contiguous()), dense.bias
-        cells = np.arange(0, len(self.weight), inputs.shape[-1])
-        self.column_of_code_zero = (cells[:, None] + inputs.offsets.numpy() - 1).flatten()
 
     def forward(self, observation: Tensor) -> Tensor:
-        if observation.is_floating_point() or not is_eager_cpu(observation):
-            return torch.addmm(self.bias, self.inputs(observation).flatten(1), self.weight)
-        codes = self.inputs.arrange(observation).numpy().ravel()
-        ones = np.flatnonzero(codes != 0)
-        rows = ones // len(self.column_of_code_zero)
-        columns = self.column_of_code_zero[ones - rows * len(self.column_of_code_zero)] + codes[ones]
-        if not torch.is_grad_enabled():
-            return sum_bags(self.weight, columns, rows, len(observation)).add_(self.bias)
-        return SparseProduct.apply(self.weight, rows, columns, len(observation)) + self.bias
+        return symbol_linear(self.inputs, observation, self.weight, self.bias)
