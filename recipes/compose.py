@@ -105,11 +105,12 @@ def compose(given: Flat) -> Settings:
         (family, preset) != ("gymnasium", "paper"), "preset=paper covers the papers' envs: MiniGrid, Atari and the maze"
     )
     file = packaged(f"preset/{family}_{preset}")
-    flat = apply(file, {"bonus": given.get("bonus.name", defaults.bonus.name)})
+    run = {"bonus": given.get("bonus.name", defaults.bonus.name)}
+    flat = apply(file, run)
     # A bonus may bring its own algorithm, so the algorithm's sections come after it.
-    algorithm = str((flat | given).get("algorithm", defaults.algorithm)).strip().lower()
-    for source in (packaged("preset/algorithms"), file):
-        flat |= apply({"when": source.get("when", {})}, {"algorithm": algorithm})
+    run["algorithm"] = str((flat | given).get("algorithm", defaults.algorithm)).strip().lower()
+    flat |= apply(packaged("preset/algorithms"), run)
+    flat |= apply(file.get("when", {}).get(f"algorithm={run['algorithm']}", {}), run)
     return validate(flat | given)
 
 

@@ -2,11 +2,12 @@
 
 from tensordict import TensorDict, TensorDictBase
 from torchrl.collectors import Collector
-from torchrl.data import LazyTensorStorage, ReplayBuffer
+from torchrl.data import ReplayBuffer
 from torchrl.envs import Compose, Transform
 from torchrl.objectives import DQNLoss, SoftUpdate
 
 from torchrl_explore.errors import require
+from torchrl_explore.objectives.minibatches import RowStorage
 from torchrl_explore.objectives.optimizer import Optimizer
 from torchrl_explore.recipes import build, cli
 from torchrl_explore.recipes.run import Run
@@ -33,7 +34,7 @@ def train(run: Run) -> None:
     # sample, by a view of the normaliser that takes in nothing.
     rescore = Compose() if bonus.has_memory else Compose(Transform.clone(bonus), Transform.clone(normalizer).freeze())
     buffer = ReplayBuffer(
-        storage=LazyTensorStorage(dqn.buffer_size, device=run.device),
+        storage=RowStorage(dqn.buffer_size, device=run.device),  # A LazyTensorStorage.
         batch_size=settings.minibatch_size,
         transform=rescore,
     )

@@ -1,11 +1,12 @@
 """On-policy training with any bonus or none: PPO, or V-MPO under `algorithm=vmpo`. Copy it and edit the loop."""
 
 from torchrl.collectors import Collector
-from torchrl.data import LazyTensorStorage, ReplayBuffer, SamplerWithoutReplacement
+from torchrl.data import ReplayBuffer, SamplerWithoutReplacement
 from torchrl.objectives import LossModule
 
 from torchrl_explore import Agent, TwoStreamGAE, VMPOLoss
 from torchrl_explore.errors import require
+from torchrl_explore.objectives.minibatches import RowStorage
 from torchrl_explore.objectives.optimizer import Optimizer, window_length, windows
 from torchrl_explore.objectives.ppo import AnalyticEntropyPPOLoss
 from torchrl_explore.recipes import build, cli
@@ -54,7 +55,7 @@ def train(run: Run) -> None:
     length = max(1, bonus.sequence_length, settings.agent.sequence_length if agent.belief else 1)
     rows = settings.frames_per_batch // window_length(settings.rollout_length, length)
     buffer = ReplayBuffer(
-        storage=LazyTensorStorage(rows, device=run.device),
+        storage=RowStorage(rows, device=run.device),  # A LazyTensorStorage.
         sampler=SamplerWithoutReplacement(drop_last=True),
         batch_size=min(rows, max(1, rows * settings.minibatch_size // settings.frames_per_batch)),
     )

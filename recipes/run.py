@@ -144,7 +144,7 @@ class Run:
                     collecting.send_weights(self.collector, self.parts["policy"], settings.worker_backend)
                 torch.set_num_threads(self.collection_threads)
                 before, batch = self.frames, next(source)
-                measured = self.tracker.add(batch)
+                measured = self.tracker.add(self._use_all_threads(batch))
                 yield batch
                 del batch
                 losses = self._mean_losses()

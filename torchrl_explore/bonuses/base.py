@@ -15,6 +15,7 @@ from torchrl.objectives import LossModule
 from torchrl_explore.bonuses.steps import Saved, Steps, rows_equal
 from torchrl_explore.errors import require, require_choice, require_positive
 from torchrl_explore.modules.encoders import Encoder
+from torchrl_explore.objectives.minibatches import take_rows
 from torchrl_explore.objectives.optimizer import Optimizer, windows
 from torchrl_explore.spaces import ActionSpace, Spaces
 from torchrl_explore.state import Carrier, Randomness, derive_seed, resolve_seed, seeded
@@ -260,7 +261,7 @@ class Bonus(Carrier, Transform):
         count = max(1, round(rows.numel() / self.minibatch_size))
         for _ in range(self.epochs):
             for indices in self.randomness.permutation(len(rows), self.ended.device).chunk(count):
-                yield rows[indices]
+                yield take_rows(rows, indices)
 
     # As a transform of an env or a replay buffer.
 

@@ -58,8 +58,8 @@ def convolutions(architecture: str, space: ObservationSpace, channels: int) -> l
         return [*layers, nn.ReLU()]
     on_images, on_grids, _ = ARCHITECTURES[architecture]
     for width, kernel, stride, padding in on_images if space.is_image else on_grids:
-        # The second module keeps the layers' numbers, which name their weights in a checkpoint.
-        layers += [GridConvolution(channels, width, kernel, stride, padding), nn.Identity()]
+        convolution = (nn.Conv2d if space.is_image else GridConvolution)(channels, width, kernel, stride, padding)
+        layers += [convolution, nn.ReLU(inplace=space.is_image)]
         channels = width
     return layers
 

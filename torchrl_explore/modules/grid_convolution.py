@@ -19,17 +19,17 @@ def patch_cells(height: int, width: int, kernel: int, stride: int, padding: int)
 
 
 class GridConvolution(nn.Conv2d):
-    """A square `nn.Conv2d` and its ReLU. On a CPU it gathers a small map's patches and multiplies them at once."""
+    """A square `nn.Conv2d`. On a CPU it gathers a small map's patches and multiplies them at once."""
 
     def forward(self, input: Tensor) -> Tensor:
         count, channels, height, width = input.shape
         if height * width > MOST_CELLS or not is_eager_cpu(input):
-            return super().forward(input).relu_()
+            return super().forward(input)
         taps = patch_cells(height, width, self.kernel_size[0], self.stride[0], self.padding[0])
         cells = input.permute(0, 2, 3, 1).reshape(count, height * width, channels)
         if self.padding[0]:
             cells = nn.functional.pad(cells, (0, 0, 0, 1))
         weight = self.weight.permute(0, 2, 3, 1).flatten(1)
         patches = cells.index_select(1, taps.view(-1)).view(-1, weight.shape[1])
-        output = nn.functional.linear(patches, weight, self.bias).relu_()
+        output = nn.functional.linear(patches, weight, self.bias)
         return output.view(count, *taps.shape[:2], len(weight)).permute(0, 3, 1, 2)

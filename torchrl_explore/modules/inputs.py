@@ -19,12 +19,9 @@ def chunk_rows(observation: Tensor) -> int:
 
 
 def to_floats(rows: Tensor) -> Tensor:
-    """A contiguous float copy. A strided copy is slow, so a stack of four frames is interleaved by shifting bytes."""
-    if rows.dtype == torch.uint8 and rows.ndim == 4 and rows.shape[-1] == 4 and not rows.is_contiguous():
-        packed, *later = (frame.to(torch.int32) for frame in rows.unbind(-1))
-        for index, frame in enumerate(later, 1):
-            packed.add_(frame, alpha=256**index)
-        rows = packed.contiguous().view(torch.uint8).view(rows.shape)
+    """A contiguous float copy. Stacking interleaves a few frames of bytes faster than a strided copy does."""
+    if rows.dtype == torch.uint8 and rows.ndim == 4 and rows.shape[-1] <= 4 and not rows.is_contiguous():
+        rows = torch.stack(rows.unbind(-1), -1)
     return rows.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
 
 
