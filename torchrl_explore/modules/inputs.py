@@ -38,7 +38,7 @@ class Inputs(nn.Module):
     """
 
     offsets: Tensor
-    sources: Tensor
+    spread: Tensor
     values: Tensor
     scale: Tensor
     shift: Tensor
@@ -58,7 +58,7 @@ class Inputs(nn.Module):
             widths = (self.arrange(codes[None]).reshape(-1, low.shape[-1]).amax(0) - 1).clamp_min(1)
             constants = {
                 "offsets": widths.cumsum(0) - widths,
-                "sources": torch.repeat_interleave(widths),
+                "spread": (torch.repeat_interleave(widths) == torch.arange(len(widths))[:, None]).float(),
                 "values": torch.cat([torch.arange(1.0, width + 1) for width in widths.tolist()]),
             }
             self.shape = (*low.shape[:-1], int(widths.sum()))
@@ -89,7 +89,8 @@ class Inputs(nn.Module):
             return floats if self.all_bounded else floats.where(self.bounded, floats.sign() * floats.abs().log1p())
         if observation.is_floating_point():
             # Equals one-hot on whole numbers, and passes noise on instead of rounding it away.
-            return (1 - (observation[..., self.sources] - self.values).abs_()).clamp_min_(0)
+            gaps = torch.addmm(-self.values, observation.reshape(-1, len(self.spread)).float(), self.spread)
+            return gaps.abs_().neg_().add_(1).clamp_min_(0).view(len(observation), *self.shape)
         codes = observation.long()
         hot = torch.zeros((len(codes), *self.shape), device=codes.device)
         return hot.scatter_(-1, (codes - 1).clamp_min_(0).add_(self.offsets), codes.clamp_max(1).float())
