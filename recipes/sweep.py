@@ -3,12 +3,12 @@
 import functools
 import sys
 from pathlib import Path
-from unittest import mock
+from typing import Any
 
 import hydra
 import joblib
+from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException
-from omegaconf import DictConfig
 
 from torchrl_explore.errors import Interrupted, SettingError
 from torchrl_explore.recipes.compose import Flat, compose, folder_name
@@ -93,18 +93,15 @@ def sweep(runs: list[Flat], launcher: list[str], *, script: str | None = None, d
 
 
 def multirun(task: functools.partial, count: int, launcher: list[str], directory: Path) -> None:
-    def run(job: DictConfig) -> None:
-        task(job)
-
     quoted = directory.as_posix().replace("'", r"\'")
     quiet = ["hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"]
     overrides = [*launcher, *quiet, f"hydra.sweep.dir='{quoted}'"]
-    try:
-        with hydra.initialize(version_base="1.3"):
+    with hydra.initialize(version_base="1.3"):
+        try:
             hydra.compose(overrides=overrides, return_hydra_config=True)
-    except HydraException as error:
-        hint = "the Slurm and Ray launchers come with this package's 'cluster' extra"
-        raise SettingError(f"{str(error).splitlines()[0]} ({hint})") from error
-    # Hydra's entry point reads its arguments from here alone.
-    with mock.patch.object(sys, "argv", [sys.argv[0], "--multirun", f"+run=range({count})", *overrides]):
-        hydra.main(version_base="1.3")(run)()
+        except HydraException as error:
+            hint = "the Slurm and Ray launchers come with this package's 'cluster' extra"
+            raise SettingError(f"{str(error).splitlines()[0]} ({hint})") from error
+        # Not `hydra.main`, which reads sys.argv, with a parser that Python 3.14 rejects.
+        runner: Any = GlobalHydra.instance().hydra
+        runner.multirun(None, task, [f"+run=range({count})", *overrides])
