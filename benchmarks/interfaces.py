@@ -118,7 +118,9 @@ def commands(cases: list[str]) -> Table:
 def recipes() -> Table:
     return commands(
         [
-            "noise=shuffle frames=60000",
+            "noise=shuffle frames=200000",
+            f"noise=shuffle frames=200000 env={LONG}",
+            "noise=gaussian frames=60000",
             "noise=shuffle frames=60000 bonus=tecle",
             "noise=shuffle frames=20000 backend=gymnasium",
             "noise=shuffle frames=20000 agent.recurrent_size=64",
@@ -131,8 +133,8 @@ def recipes() -> Table:
 
 
 def scaling() -> Table:
-    shapes = ((64, 32), (640, 32), (64, 320))
-    return commands([f"env={LONG} num_envs={envs} rollout_length={steps} frames=61440" for envs, steps in shapes])
+    shapes = ((128, 16), (1280, 16), (128, 160))
+    return commands([f"env={LONG} num_envs={envs} rollout_length={steps} frames=122880" for envs, steps in shapes])
 
 
 def gpu() -> Table:
