@@ -120,6 +120,7 @@ def recipes() -> Table:
         [
             "noise=shuffle frames=200000",
             f"noise=shuffle frames=200000 env={LONG}",
+            f"noise=shuffle frames=200000 env={LONG} env_options.max_steps=2000",
             "noise=gaussian frames=60000",
             "noise=shuffle frames=60000 bonus=tecle",
             "noise=shuffle frames=20000 backend=gymnasium",
