@@ -20,9 +20,9 @@ SMOKE = {
 }
 # Rough agent steps a second on one CPU core, for stating a cost.
 SPEEDS = {
-    ("minigrid", "fast"): 12_000,
-    ("minigrid", "paper"): 1_500,
-    ("maze", "fast"): 6_000,
+    ("minigrid", "fast"): 15_000,
+    ("minigrid", "paper"): 2_500,
+    ("maze", "fast"): 12_000,
     ("maze", "paper"): 100,
     ("atari", "fast"): 500,
     ("atari", "paper"): 100,
