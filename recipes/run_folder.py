@@ -46,9 +46,9 @@ class RunFolder:
             return None
         saved, saved_given = self.read_config()
         old, new = flatten(saved.model_dump()), flatten(settings.model_dump())
-        # The same command resumes even where a later release has changed a preset.
+        # Only what either command names is compared, so that a run resumes where a later release changed a preset.
         if defining(saved_given) != defining(given):
-            for key in sorted(defining(old | new), key=lambda key: key not in given):
+            for key in defining(given | saved_given):
                 require(
                     old.get(key) == new.get(key),
                     f"'{self.path}' holds a different run ({key} is {old.get(key)} there, {new.get(key)} here): "

@@ -113,7 +113,7 @@ def lifelong_novelty(bonus, seen, actions, wrong):
     deviation = (squares / (1 if wrong else part.moments.variance + 1e-4)).sum()
     repeats, differing = bonus.action_noise.counts[actions[-1]]
     penalty = bonus.aversion * (differing / (repeats + 1)) ** 4
-    return repeatable_novelty(bonus, seen, actions, False) * min(deviation / bonus.rarity.typical.mean, 4) - penalty
+    return repeatable_novelty(bonus, seen, actions, False) * min(deviation / bonus.rarity.typical.mean, 10) - penalty
 
 
 def byol_explore(bonus, seen, actions, wrong):

@@ -65,4 +65,4 @@ def test_an_unseen_symbol_is_rare_and_a_new_arrangement_of_known_ones_is_not(as_
     rarity.observe(views[2:])
     views[1, 3, 3, 0] = 8
     arrangement, unseen = rarity(views[:2].float() if as_floats else views[:2]).tolist()
-    assert (arrangement, unseen) == (pytest.approx(1, abs=0.15), 4)
+    assert (arrangement, unseen) == (pytest.approx(1, abs=0.15), 10)

@@ -234,6 +234,7 @@ def test_a_run_from_before_the_minigrid_preset_changed_resumes_and_starts_others
     given = {key: str(value).replace(" ", "") for key, value in RunFolder(out).read_config()[1].items()}
     short = ["frames=256", "eval.episodes=2"]
     assert train(out, *map("=".join, given.items()), *short)["frames"] == 256
+    assert train(out, "--config", str(out / "config.yaml"), "frames=320")["frames"] == 320
     assert "bonus_rarity" not in metrics(out)[-1]
     del given["agent.hidden"]
     train(tmp_path / "next", *map("=".join, given.items()), *short, f"init_from={out}")

@@ -9,7 +9,7 @@ from torchrl_explore.modules.symbol_linear import symbol_linear
 from torchrl_explore.spaces import ObservationSpace, Spaces
 
 LEAST_VARIANCE = 1e-4  # Symbols that show less often than this are all equally rare.
-MOST_RARITY = 4.0  # Noise is rarer than anything real, and must not outweigh a gate that is still learning.
+MOST_RARITY = 10.0  # Noise is rarer than anything real, and must not outweigh a gate that is still learning.
 
 
 class Deviation(nn.Module):
@@ -37,7 +37,7 @@ class Deviation(nn.Module):
 
 
 class Rarity(nn.Module):
-    """`[rows, ...]` observations to their `Deviation` over its recent median: 1 is typical, and 4 the most.
+    """`[rows, ...]` observations to their `Deviation` over its recent median: 1 is typical, and 10 the most.
 
     Each seldom seen entry adds to it, whatever the others are. So a new arrangement of familiar things is not rare.
     """

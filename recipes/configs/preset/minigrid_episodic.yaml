@@ -14,7 +14,7 @@ when:
     # Against a recent mean, an agent whose short episodes are all new is punished for living longer.
     bonus: {weight: 0.15, normalize_momentum: null, lr: 3.0e-3}
   bonus=repeatable_novelty:
-    bonus: {weight: 0.2, lifelong: true, aversion: 1.0, lr: 3.0e-2}
+    bonus: {lifelong: true, aversion: 1.0, lr: 3.0e-2}
   bonus=e3b:
     # At the paper's ridge, an episode's first steps are worth hundreds of later ones and take up the whole scale.
     bonus: {ridge: 100, features: 64}
