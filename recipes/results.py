@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torchrl.collectors import bootstrap_estimate
 
+from torchrl_explore.envs.families import env_family
 from torchrl_explore.errors import SettingError, require
 from torchrl_explore.recipes.compose import Flat, defining, flatten
 from torchrl_explore.recipes.run_folder import RunFolder
@@ -36,19 +37,34 @@ class Result:
         for name in EPISODE_FIGURES & self.metrics.keys():
             self.metrics[name][early] = np.nan
 
+    @property
+    def on_minigrid(self) -> bool:
+        return env_family(self.settings.env) == "minigrid"
+
+    @property
+    def batch_frames(self) -> np.ndarray:
+        return np.diff(self.metrics["frames"], prepend=0)
+
     def last(self, name: str) -> float:
         return float(self.metrics[name][-1]) if name in self.metrics else np.nan
 
     def average(self, name: str) -> float:
         """Over the whole of training, weighted by frames."""
-        values, weights = self.metrics[name], np.diff(self.metrics["frames"], prepend=0)
+        values, weights = self.metrics[name], self.batch_frames
         known = ~np.isnan(values)
         return float(np.average(values[known], weights=weights[known])) if known.any() else np.nan
+
+    def average_return(self) -> float:
+        """On MiniGrid an episode that has not ended has earned 0, so the time before they end counts as that."""
+        if not self.on_minigrid:
+            return self.average("return")
+        ended = self.metrics["episodes"] >= self.settings.num_envs
+        return float(np.average(np.where(ended, self.metrics["return"], 0), weights=self.batch_frames))
 
     def frames_to_solve(self) -> float:
         """When the last 100 episodes first averaged the target: infinite if never, NaN if there is no target."""
         target = self.settings.stop_return
-        if target is None and not self.settings.env.startswith("MiniGrid"):
+        if target is None and not self.on_minigrid:
             return np.nan
         solved = self.metrics["return"] >= (SOLVED_RETURN if target is None else target)
         solved &= self.metrics["episodes"] >= RECENT_EPISODES
@@ -60,7 +76,7 @@ class Result:
             "frames": self.last("frames"),
             "eval_return": summary.get("eval_return", np.nan),
             "final_return": self.last("return"),
-            "average_return": self.average("return"),
+            "average_return": self.average_return(),
             "frames_to_solve": self.frames_to_solve(),
             "tv_share": self.average("tv_share"),
             "trackers": summary.get("eval_trackers", self.last("trackers")),

@@ -10,7 +10,8 @@ from tensordict import TensorDict
 
 from helpers import TINY_GRID, metrics, train
 from torchrl_explore.recipes.cli import main
-from torchrl_explore.recipes.results import group_results, read_results
+from torchrl_explore.recipes.results import Result, group_results, read_results
+from torchrl_explore.recipes.settings import Settings
 from torchrl_explore.recipes.tracking import Episodes
 
 
@@ -56,6 +57,15 @@ def test_a_curve_averages_only_the_runs_that_got_that_far(runs):
     assert mean[at] == pytest.approx((short[1] + long[1]) / 2)
     assert (low[at], high[at]) == pytest.approx(sorted([short[1], long[1]]))
     assert mean[-1] == pytest.approx(long[-1])
+
+
+def test_time_before_the_episodes_end_counts_as_no_return_on_minigrid():
+    def average(env):
+        metrics = {"frames": [100, 200, 300, 400], "episodes": [0, 1, 4, 9], "return": [np.nan, 0.9, 0.4, 0.8]}
+        metrics = {name: np.array(values, float) for name, values in metrics.items()}
+        return Result(None, Settings(env=env, num_envs=4), {}, metrics, None).average_return()
+
+    assert (average("MiniGrid-Empty-5x5-v0"), average("CartPole-v1")) == pytest.approx((0.3, 0.6))
 
 
 def test_users_text_stays_text(runs, tmp_path):

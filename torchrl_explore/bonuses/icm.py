@@ -78,7 +78,7 @@ class ICMHindsight(ICM):
         hidden: int = 64,
         hindsight_size: int = 16,
         critic: str = "dot",
-        lam: float = 0.2,
+        lam: float = 0.02,
         negatives: int = 32,
         temperature: float = 0.5,
     ) -> dict[str, Any]:
