@@ -29,11 +29,6 @@ from torchrl_explore.state import derive_seed
 from torchrl_explore.transforms.coverage import VisitCounts
 
 
-def keep_freed_memory() -> None:
-    """glibc maps each large tensor afresh, page by page, until it has seen a larger one freed (up to 32 MiB)."""
-    torch.empty(2**25 - 2**16, dtype=torch.uint8)
-
-
 class Run:
     """A recipe builds its networks from `settings` and `env`, collects from `envs`, and loops over `batches`.
 
@@ -51,7 +46,6 @@ class Run:
         self.device = build.device(settings)
         self.threads = settings.threads or torch.get_num_threads()
         torch.set_num_threads(self.threads)
-        keep_freed_memory()
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
             torch.set_float32_matmul_precision("high")  # TF32, which convolutions use already.

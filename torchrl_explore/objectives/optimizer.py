@@ -19,6 +19,11 @@ def windows(batch: TensorDictBase, length: int) -> TensorDictBase:
     return batch.reshape(-1, window_length(batch.shape[-1], length))
 
 
+def keep_freed_memory() -> None:
+    """glibc maps each step's activations afresh, page by page, until it has seen a larger block freed (to 32 MiB)."""
+    torch.empty(2**25 - 2**16, dtype=torch.uint8, device="cpu")
+
+
 class Optimizer(nn.Module):
     """Fused Adam with gradient clipping, as a module: its moments follow `state_dict` and `.to(device)`.
 
@@ -31,6 +36,7 @@ class Optimizer(nn.Module):
         super().__init__()
         self.lr, self.max_grad_norm, self.eps = lr, max_grad_norm, eps
         self.register_buffer("anchor", torch.empty(0), persistent=False)
+        keep_freed_memory()
 
     def minimize(self, report: Mapping[str, Tensor], weights: Sequence[nn.Parameter]) -> dict[str, Tensor]:
         """One step on the sum of the `loss_*` entries, for `weights` only. Returns the report without gradients."""
