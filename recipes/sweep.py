@@ -100,7 +100,7 @@ def multirun(task: functools.partial, count: int, launcher: list[str], directory
         try:
             hydra.compose(overrides=overrides, return_hydra_config=True)
         except HydraException as error:
-            hint = "the Slurm and Ray launchers come with this package's 'cluster' extra"
+            hint = "the Slurm and Ray launchers come with this package's 'cluster' extra, Ray's up to Python 3.13"
             raise SettingError(f"{str(error).splitlines()[0]} ({hint})") from error
         # Not `hydra.main`, which reads sys.argv, with a parser that Python 3.14 rejects.
         runner: Any = GlobalHydra.instance().hydra

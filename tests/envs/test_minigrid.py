@@ -126,7 +126,8 @@ def test_a_fixed_layout_outlives_its_first_pool():
 
 def test_auto_takes_envpool_only_where_it_can_serve():
     assert make_env(DOOR_KEY).base_env.backend == ("envpool" if HAS_ENVPOOL else "gymnasium")
-    assert make_env("MiniGrid-MultiRoom-N4-S5-v1").base_env.backend == "gymnasium"
+    gym.register("MiniGrid-Mine-v0", "minigrid.envs:EmptyEnv")
+    assert make_env("MiniGrid-Mine-v0").base_env.backend == "gymnasium"
     assert make_env(DOOR_KEY, agent_view_size=5).reset()["observation"].shape == (1, 5, 5, 3)
     with pytest.raises(SettingError, match="envpool"):
-        make_env("MiniGrid-MultiRoom-N4-S5-v1", backend="envpool")
+        make_env("MiniGrid-Mine-v0", backend="envpool")

@@ -32,7 +32,7 @@ def test_sparse_and_deduplicated_encoding_equal_the_dense_one(architecture):
 @given(st.integers(3, 9), st.integers(3, 9), st.integers(1, 3), st.integers(1, 2), st.integers(0, 1))
 def test_a_grid_convolution_equals_torchs_own(height, width, kernel, stride, padding):
     layer, maps = GridConvolution(3, 4, kernel, stride, padding), torch.randn(5, 3, height, width, requires_grad=True)
-    outputs = layer(maps), torch.conv2d(maps, layer.weight, layer.bias, stride, padding).relu()
+    outputs = layer(maps), torch.conv2d(maps, layer.weight, layer.bias, stride, padding)
     torch.testing.assert_close(*outputs)
     gradients = (torch.autograd.grad(output.square().sum(), [maps, *layer.parameters()]) for output in outputs)
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)

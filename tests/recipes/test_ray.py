@@ -48,6 +48,7 @@ def cluster(tmp_path_factory):
             head.terminate()
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="Hydra's Ray launcher does not support it")
 def test_a_sweep(tmp_path, cluster):
     result = run_command("train", "-m", *TINY_MAZE, "seed=1,2", "hydra/launcher=ray", cwd=tmp_path, env=cluster)
     assert result.returncode == 0, result.stderr

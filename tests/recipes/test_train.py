@@ -1,5 +1,6 @@
 """The command and the recipes, end to end on tiny runs."""
 
+import importlib.metadata
 import json
 import shutil
 import subprocess
@@ -167,5 +168,5 @@ def test_a_copied_recipe_runs_with_the_users_own_env_and_bonus(tmp_path):
     assert (saved["backend"], saved["bonus"]["hidden"], saved["record"]["versions"]["torch"]) == (
         "gymnasium",
         8,
-        torch.__version__,
+        importlib.metadata.version("torch"),
     )
