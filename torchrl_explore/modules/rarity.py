@@ -31,9 +31,8 @@ class Deviation(nn.Module):
         chunks = observation.split(chunk_rows(observation))
         return torch.cat([self.inputs(rows).flatten(1).sub_(mean).square_() @ weight for rows in chunks])
 
-    def observe(self, observation: Tensor) -> Tensor:
+    def observe(self, observation: Tensor) -> None:
         self.moments.update(self.inputs(observation))
-        return self(observation)
 
 
 class Rarity(nn.Module):
@@ -48,10 +47,14 @@ class Rarity(nn.Module):
         self.typical = RunningMoments(momentum=0.9)
 
     def forward(self, *observations: Tensor) -> Tensor:
-        deviation = sum(part(rows) for part, rows in zip(self.parts, observations, strict=True))
         typical = self.typical.mean.float()
-        return (deviation / typical).clamp_max(MOST_RARITY).where(typical > 0, 1)
+        return (self._deviation(observations) / typical).clamp_max(MOST_RARITY).where(typical > 0, 1)
 
     def observe(self, *observations: Tensor) -> None:
-        deviation = sum(part.observe(rows) for part, rows in zip(self.parts, observations, strict=True))
-        self.typical.update(deviation.quantile(0.5))
+        for part, rows in zip(self.parts, observations, strict=True):
+            assert isinstance(part, Deviation)
+            part.observe(rows)
+        self.typical.update(self._deviation(observations).quantile(0.5))
+
+    def _deviation(self, observations: tuple[Tensor, ...]) -> Tensor:
+        return torch.stack([part(rows) for part, rows in zip(self.parts, observations, strict=True)]).sum(0)
