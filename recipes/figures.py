@@ -31,7 +31,10 @@ def panels(count: int, width: float, height: float, most: int = MAX_COLUMNS) -> 
 
 def curve_figure(groups: list[Group], name: str) -> Figure | None:
     """One panel for each task, or None if no run has anything to show."""
-    curves = [(group, curve) for group in groups if (curve := group.curve(name)) is not None]
+    ends: dict[str, float] = {}
+    for group in groups:
+        ends[group.task] = max(ends.get(group.task, 0), *(run.last("frames") for run in group.runs))
+    curves = [(group, curve) for group in groups if (curve := group.curve(name, ends[group.task])) is not None]
     curves = [
         (group, curve) for group, curve in curves if name != "bonus" or group.runs[0].settings.bonus.name != "none"
     ]

@@ -33,40 +33,31 @@ class Result:
 
     def __post_init__(self) -> None:
         # The first episodes to end are the lucky, short ones, so their mean says nothing about the policy.
-        early = self.metrics["episodes"] < min(self.settings.num_envs, self.metrics["episodes"][-1])
+        self.logged_return, episodes = self.metrics["return"].copy(), self.metrics["episodes"]
         for name in EPISODE_FIGURES & self.metrics.keys():
-            self.metrics[name][early] = np.nan
+            self.metrics[name][episodes < min(self.settings.num_envs, episodes[-1])] = np.nan
+        if self.on_minigrid:  # There an episode that has not ended has earned 0.
+            self.metrics["return"][episodes < self.settings.num_envs] = 0
 
     @property
     def on_minigrid(self) -> bool:
         return env_family(self.settings.env) == "minigrid"
-
-    @property
-    def batch_frames(self) -> np.ndarray:
-        return np.diff(self.metrics["frames"], prepend=0)
 
     def last(self, name: str) -> float:
         return float(self.metrics[name][-1]) if name in self.metrics else np.nan
 
     def average(self, name: str) -> float:
         """Over the whole of training, weighted by frames."""
-        values, weights = self.metrics[name], self.batch_frames
+        values, weights = self.metrics[name], np.diff(self.metrics["frames"], prepend=0)
         known = ~np.isnan(values)
         return float(np.average(values[known], weights=weights[known])) if known.any() else np.nan
-
-    def average_return(self) -> float:
-        """On MiniGrid an episode that has not ended has earned 0, so the time before they end counts as that."""
-        if not self.on_minigrid:
-            return self.average("return")
-        ended = self.metrics["episodes"] >= self.settings.num_envs
-        return float(np.average(np.where(ended, self.metrics["return"], 0), weights=self.batch_frames))
 
     def frames_to_solve(self) -> float:
         """When the last 100 episodes first averaged the target: infinite if never, NaN if there is no target."""
         target = self.settings.stop_return
         if target is None and not self.on_minigrid:
             return np.nan
-        solved = self.metrics["return"] >= (SOLVED_RETURN if target is None else target)
+        solved = self.logged_return >= (SOLVED_RETURN if target is None else target)
         solved &= self.metrics["episodes"] >= RECENT_EPISODES
         return float(self.metrics["frames"][solved.argmax()]) if solved.any() else np.inf
 
@@ -75,8 +66,8 @@ class Result:
         return {
             "frames": self.last("frames"),
             "eval_return": summary.get("eval_return", np.nan),
-            "final_return": self.last("return"),
-            "average_return": self.average_return(),
+            "final_return": float(self.logged_return[-1]),
+            "average_return": self.average("return"),
             "frames_to_solve": self.frames_to_solve(),
             "tv_share": self.average("tv_share"),
             "trackers": summary.get("eval_trackers", self.last("trackers")),
@@ -90,8 +81,8 @@ class Group:
     method: str
     runs: list[Result]
 
-    def curve(self, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray] | None:
-        """Frames, the mean over seeds, and its 95% bootstrap interval.
+    def curve(self, name: str, until: float = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray] | None:
+        """Frames, the mean over seeds, and its 95% bootstrap interval, up to `until` or the longest run's end.
 
         A run that stopped because it was solved keeps its last value. Any other counts only as far as it got.
         """
@@ -99,6 +90,7 @@ class Group:
         if not runs:
             return None
         frames = np.linspace(0, max(run.last("frames") for run in runs), CURVE_POINTS + 1)[1:]
+        frames = np.append(frames, [until] if until > frames[-1] else [])
         rows = []
         for run in runs:
             known = ~np.isnan(run.metrics[name])

@@ -63,7 +63,7 @@ def test_time_before_the_episodes_end_counts_as_no_return_on_minigrid():
     def average(env):
         metrics = {"frames": [100, 200, 300, 400], "episodes": [0, 1, 4, 9], "return": [np.nan, 0.9, 0.4, 0.8]}
         metrics = {name: np.array(values, float) for name, values in metrics.items()}
-        return Result(None, Settings(env=env, num_envs=4), {}, metrics, None).average_return()
+        return Result(None, Settings(env=env, num_envs=4), {}, metrics, None).average("return")
 
     assert (average("MiniGrid-Empty-5x5-v0"), average("CartPole-v1")) == pytest.approx((0.3, 0.6))
 
