@@ -1,5 +1,6 @@
 """From what a user typed to checked `Settings`: schema defaults, then the preset, then the user's own values."""
 
+import fnmatch
 import functools
 import hashlib
 import importlib.resources
@@ -85,13 +86,13 @@ def packaged(name: str) -> dict[str, Any]:
 def apply(section: dict[str, Any], run: dict[str, str]) -> Flat:
     """A preset's values: those of the file that it includes, then its own, then those under `when`.
 
-    A heading under `when`, such as `bonus=icm,rnd`, applies if `run` has one of those values.
+    A heading under `when`, such as `bonus=icm,rnd` or `env=ALE/*`, applies if `run` matches one of those values.
     """
     flat = apply(packaged(f"preset/{section['include']}"), run) if "include" in section else {}
     flat |= flatten({key: value for key, value in section.items() if key not in ("include", "when")})
     for heading, part in section.get("when", {}).items():
         key, _, values = heading.partition("=")
-        if run.get(key) in values.split(","):
+        if any(fnmatch.fnmatchcase(run.get(key, ""), value) for value in values.split(",")):
             flat |= apply(part, run)
     return flat
 
@@ -100,12 +101,13 @@ def compose(given: Flat) -> Settings:
     defaults = Settings()
     preset = str(given.get("preset", defaults.preset)).strip().lower()
     require_choice("preset", preset, ("fast", "paper"))
-    family = env_family(str(given.get("env", defaults.env)))
+    env = str(given.get("env", defaults.env))
+    family = env_family(env)
     require(
         (family, preset) != ("gymnasium", "paper"), "preset=paper covers the papers' envs: MiniGrid, Atari and the maze"
     )
     file = packaged(f"preset/{family}_{preset}")
-    run = {"bonus": given.get("bonus.name", defaults.bonus.name)}
+    run = {"env": env, "bonus": given.get("bonus.name", defaults.bonus.name)}
     flat = apply(file, run)
     # A bonus may bring its own algorithm, so the algorithm's sections come after it.
     run["algorithm"] = str((flat | given).get("algorithm", defaults.algorithm)).strip().lower()

@@ -49,6 +49,13 @@ def test_a_path_with_spaces_and_accents_and_a_runs_own_config(tmp_path):
     assert first["eval_return"] == again["eval_return"]
 
 
+def test_a_preset_follows_the_bonus_the_algorithm_and_the_env():
+    assert (compose({}).bonus.lifelong, compose({}).agent.hidden) == (True, [128])
+    for other in ({"bonus.name": "icm"}, {"algorithm": "dqn"}, {"bonus.name": "e3b*rnd"}):
+        assert compose(other).agent.hidden == [128, 128]
+    assert compose({"env": "MiniGrid-Dynamic-Obstacles-6x6-v0", "bonus.name": "icm"}).extrinsic_weight == 3
+
+
 def test_the_paper_presets_are_the_papers_tables():
     keys = ("num_envs", "rollout_length", "minibatch_size", "epochs", "lr", "entropy_coeff", "gamma")
     grid, atari = settings("preset=paper", "bonus=tecle"), settings("preset=paper", "bonus=tecle", "env=ALE/Qbert-v5")

@@ -14,5 +14,8 @@ when:
     extrinsic_weight: 50
     entropy_coeff: 0.02
     bonus: {weight: 0.02}
+  env=MiniGrid-Dynamic-Obstacles-*:
+    # A collision costs 1 there. Weighed like the other tasks' rare rewards, it teaches the agent to stand still.
+    extrinsic_weight: 3
   algorithm=ppo:
     include: minigrid_episodic
