@@ -1,9 +1,14 @@
+import gc
+import os
+
 import pytest
 import torch
 from hypothesis import settings
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+# A forked child lacks the threads of an earlier test's envpool, so it must not be the one to collect that pool.
+os.register_at_fork(before=gc.collect)
 
 
 def pytest_collection_modifyitems(items):
