@@ -39,7 +39,7 @@ benchmark: .venv/installed
 	.venv/bin/python benchmarks/runs.py
 
 .venv/installed: EXTRAS = fast
-.venv-dev/installed: EXTRAS = fast,cluster,sb3,crafter,tune,dev
+.venv-dev/installed: EXTRAS = fast,cluster,sb3,crafter,vizdoom,tune,dev
 %/installed: pyproject.toml
 	$(PYTHON) -m venv $*
 	$*/bin/pip install --quiet $(TORCH)

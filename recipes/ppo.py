@@ -26,6 +26,7 @@ def make_loss(settings: Settings, agent: Agent) -> LossModule:
         agent.critic,  # The value head alone, so that the trunk runs once.
         clip_epsilon=settings.ppo.clip,
         normalize_advantage=settings.ppo.normalize_advantage,
+        bounds_coeff=settings.ppo.bounds_coeff,
         loss_critic_type="l2",
         log_explained_variance=False,
         functional=False,

@@ -13,6 +13,7 @@ from torchrl.collectors import Collector
 from torchrl.envs import Compose, Transform
 
 from torchrl_explore.checkpoints import checkpoint_paths, save_checkpoint
+from torchrl_explore.encoders.inputs import measure_vectors
 from torchrl_explore.errors import Interrupted, require
 from torchrl_explore.precision import acting_in_float32, precision_of
 from torchrl_explore.recipes import build
@@ -20,9 +21,10 @@ from torchrl_explore.recipes.run import collecting, process, saving, work
 from torchrl_explore.recipes.run.best import BestPolicy
 from torchrl_explore.recipes.run.evaluation import evaluate
 from torchrl_explore.recipes.run.logbook import Logbook, Reports
-from torchrl_explore.recipes.run.metrics import CheckFinite, Row, Tracker, ended_by, ended_infos
+from torchrl_explore.recipes.run.metrics import CheckFinite, Row, Tracker, ended_by
 from torchrl_explore.recipes.run.plan import Plan
 from torchrl_explore.recipes.run.signals import StopRequest
+from torchrl_explore.recipes.run.source import Collected, batch_source
 from torchrl_explore.recipes.seeding import seed_generators
 from torchrl_explore.recipes.settings.keys import Flat
 from torchrl_explore.recipes.settings.preflight import spaces_of
@@ -51,6 +53,7 @@ class Run:
         self._callback, self._called_off = callback, False
         self._reports, self._stop = Reports(), StopRequest()
         self._open_row: Row | None = None  # Of the batch that the recipe is learning from.
+        self._unmeasured: TensorDictBase | None = None
         self._failure: BaseException | None = None
         self._loop, self._signals = contextlib.ExitStack(), contextlib.ExitStack()
         with contextlib.ExitStack() as undo:
@@ -83,7 +86,7 @@ class Run:
         self.collector_options = collecting.collector_options(settings)
         self.tracker = Tracker(self.env, settings.num_envs, settings.map)
         self.coverage = VisitCounts(settings.coverage_frames)
-        self.balance = Balance(gamma=settings.gamma)
+        self.balance = Balance(gamma=settings.gamma, yielding=settings.bonus.yielding)
         self._balanced = settings.balance == "auto" and settings.extrinsic_weight > 0
 
     def __enter__(self) -> Self:
@@ -130,7 +133,7 @@ class Run:
         require(not self.parts, "a recipe calls run.batches once: to go on after a break, keep what it returned")
         with self._ending_on_failure():
             self._begin(collector, parts)
-            source = iter(collector)
+            source = batch_source(collector, self.env, parts["policy"], self.settings, self._loop)
         while not (self.summary or self._ended_by() or self._stop.requested):
             with self._ending_on_failure():
                 batch = self._collect(source)
@@ -221,14 +224,11 @@ class Run:
             seed_generators(derive_seed(self.settings.seed, build.WEIGHTS, self.frames))  # Those that were not saved.
             saving.resume_generators(start)
 
-    def _collect(self, source: Iterator[TensorDictBase]) -> TensorDictBase:
-        if self.settings.workers:
-            collecting.send_weights(self.collector, self.parts["policy"], self.settings.worker_backend)
+    def _collect(self, source: Callable[[], Collected]) -> TensorDictBase:
         torch.set_num_threads(self.collection_threads)
-        self._frames_before, batch = self.frames, self._use_all_threads(next(source))
-        self._open_row = self.tracker.add(
-            batch, ended_infos(self.env, self.collector if self.settings.workers else None)
-        )
+        self._frames_before, (batch, infos) = self.frames, source()
+        self._open_row = self.tracker.add(self._use_all_threads(batch), infos)
+        self._unmeasured = batch.copy() if self.settings.agent.standardize else None
         if self._balanced:
             self._open_row["reward_scale"] = self.balance.rescale(batch)
         if not self.settings.eval.every and self.tracker.episodes_ended:
@@ -239,6 +239,9 @@ class Run:
         measured, self._open_row, settings = self._open_row, None, self.settings
         if measured is None:
             return
+        if self._unmeasured is not None:  # Only now, so that the policy learns in the units in which it acted.
+            measure_vectors(self.parts["policy"], self._unmeasured)
+            self._unmeasured = None
         recorded = self._reports.take_means()
         self.seconds += time.perf_counter() - self._lap
         row = {"frames": self.frames, "seconds": self.seconds} | measured

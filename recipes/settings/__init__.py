@@ -94,6 +94,7 @@ class BonusSettings(Section):
     name: str = "repeatable_novelty"
     keys: Annotated[list[str], BeforeValidator(listed), Field(min_length=1)] | None = None
     weight: NonNegative = 1.0
+    yielding: NonNegative = 4.0
     schedule: Annotated[Literal["constant", "linear", "exponential"], Lower] = "constant"
     decay_frames: Count = 1_000_000
     normalize: Annotated[Literal["centered", "return_std", "standardize", "min_max", "byol", "none"], Lower] = (
@@ -115,6 +116,8 @@ class AgentSettings(Section):
     architecture: str = "fast"
     hidden: Annotated[list[Count], Field(min_length=1, max_length=MOST_LAYERS)] = [128, 128]
     layer_norm: bool = False
+    standardize: bool = False
+    separate_critic: bool = False
     recurrent_size: Natural = 0
     sequence_length: Count = 16
     share_belief: bool = False
@@ -124,6 +127,7 @@ class AgentSettings(Section):
 class PPOSettings(Section):
     clip: Annotated[float, Field(gt=0, lt=1)] = 0.2
     normalize_advantage: bool = True
+    bounds_coeff: NonNegative = 0.0
 
 
 class VMPOSettings(Section):
@@ -205,6 +209,7 @@ class Settings(Section):
     precision: Annotated[Literal["auto", "float32", "bfloat16"], Lower] = "auto"
     threads: Annotated[Count, Field(le=MOST_PROCESSES)] | None = None
     workers: Annotated[Natural, Field(le=MOST_PROCESSES)] = 0
+    overlap: bool = False
     worker_backend: Annotated[Literal["process", "ray"], Lower] = "process"
     eval: EvalSettings = EvalSettings()
     coverage_frames: Natural = 0
@@ -255,6 +260,7 @@ class Settings(Section):
             "bonus.keys needs agent.share_belief=false: a shared belief reads all that the agent sees",
         )
         require(self.workers or self.worker_backend != "ray", "worker_backend=ray needs workers=1 or more")
+        require(self.workers or not self.overlap, "overlap=true needs workers=1 or more")
         require(self.frames_per_batch >= 2, "num_envs × rollout_length must be 2 or more")
         return self
 

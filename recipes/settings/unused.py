@@ -16,6 +16,7 @@ ON_POLICY = (
     "critic_coeff",
     "bonus.episodic",
     "agent.value_momentum",
+    "agent.separate_critic",
 )
 NOISES_THAT_READ = {
     "trigger": (*TV_NOISES, "on_demand"),
@@ -49,6 +50,8 @@ def ignored_keys(settings: Settings) -> Iterator[tuple[str, str]]:
             yield "bonus.discount", f"{under}, except through bonus.normalize=centered or return_std"
     if not settings.agent.recurrent_size:
         yield "agent.sequence_length", "without agent.recurrent_size"
+    if settings.balance == "fixed":
+        yield "bonus.yielding", "under balance=fixed"
     if bonus.schedule == "constant":
         yield "bonus.decay_frames", "under bonus.schedule=constant"
     if bonus.normalize in ("none", "min_max"):

@@ -1,4 +1,4 @@
-"""An actor and two value heads on one trunk, feed-forward or recurrent."""
+"""An actor and two value heads on one trunk or two, feed-forward or recurrent."""
 
 import torch
 from tensordict import TensorDictBase
@@ -27,6 +27,7 @@ class Agent(TensorDictModuleBase):
 
     Args:
         encoder: observations to features.
+        critic_encoder: one of the same size for the values, which then cannot disturb the actor's features.
         recurrent_size: of a GRU after the encoder, or 0. Its state travels under `"recurrent_state"` and is cleared
             where `"is_init"` is set, so the env needs no primer.
         value_momentum: rescale the value heads by PopArt (van Hasselt et al., 2016), with this momentum.
@@ -36,12 +37,21 @@ class Agent(TensorDictModuleBase):
     action_radius: Tensor
 
     def __init__(
-        self, spaces: Spaces, encoder: Encoder, *, recurrent_size: int = 0, value_momentum: float | None = None
+        self,
+        spaces: Spaces,
+        encoder: Encoder,
+        *,
+        critic_encoder: Encoder | None = None,
+        recurrent_size: int = 0,
+        value_momentum: float | None = None,
     ) -> None:
         super().__init__()
         self.spaces, self.actions, self.action_key = spaces, spaces.action, spaces.action_key
         self.encoder, self.mask = encoder, ActionMask(spaces)
         init_orthogonal(encoder)
+        self.critic_encoder = critic_encoder
+        if critic_encoder is not None:
+            init_orthogonal(critic_encoder)
         self.belief = Belief(encoder, encoder.size, self.actions, recurrent_size) if recurrent_size else None
         # The heads also see the current features, so a memory that has learned nothing yet costs nothing.
         size = encoder.size + recurrent_size
@@ -83,7 +93,7 @@ class Agent(TensorDictModuleBase):
             tensordict.set("previous_state", state)
             tensordict.set("recurrent_state", self.belief.next_state(hidden[..., self.encoder.size :], action))
         tensordict.set(self.action_key, self.actions.write(action)).set("action_log_prob", log_prob)
-        return tensordict.set("logits", logits).set("state_value", self._values(hidden))
+        return tensordict.set("logits", logits).set("state_value", self._values(self._for_critic(hidden, tensordict)))
 
     def get_dist(self, tensordict: TensorDictBase) -> distributions.Distribution:
         """The policy on collected steps, `[rows, T]` if recurrent. Leaves the trunk's output for `critic`."""
@@ -93,7 +103,7 @@ class Agent(TensorDictModuleBase):
         if self.belief is not None:
             action, fresh = self.actions.read(tensordict[self.action_key]), tensordict["is_init"].squeeze(-1)
             hidden = torch.cat([hidden, self.belief(hidden, action, tensordict["previous_state"], fresh)[1]], -1)
-        tensordict.set("_hidden", hidden)
+        tensordict.set("_hidden", self._for_critic(hidden, tensordict))
         return self.distribution(self._logits(hidden, tensordict))
 
     def distribution(self, logits: Tensor) -> distributions.Distribution:
@@ -105,9 +115,17 @@ class Agent(TensorDictModuleBase):
         normal = Gaussian(mean, std, validate_args=False)
         return distributions.Independent(normal, len(self.actions.shape), validate_args=False)
 
+    def overshoot(self, policy: distributions.Distribution) -> Tensor:
+        """The squared distance of a continuous policy's mean beyond the action's bounds, in half ranges, by row."""
+        assert self.actions.low is not None and self.actions.high is not None
+        mean = policy.mean.reshape(*policy.batch_shape, -1)
+        low, high = (bound.to(mean.device) for bound in (self.actions.low, self.actions.high))
+        return ((mean - mean.detach().clamp(low, high)) / self.action_radius).square().sum(-1)
+
     def next_value(self, steps: TensorDictBase) -> Tensor:
         """The values of the next observations of collected steps."""
-        return self._values(self._hidden_at(steps["next"], steps.get("recurrent_state", None)))
+        hidden = self._hidden_at(steps["next"], steps.get("recurrent_state", None))
+        return self._values(self._for_critic(hidden, steps["next"]))
 
     @torch.no_grad()
     def rescale_targets(self, batch: TensorDictBase) -> None:
@@ -137,6 +155,13 @@ class Agent(TensorDictModuleBase):
             return features
         belief = self.belief.step(features.reshape(-1, features.shape[-1]), state.reshape(-1, state.shape[-1]))
         return torch.cat([features, belief.reshape(*features.shape[:-1], -1)], -1)
+
+    def _for_critic(self, hidden: Tensor, tensordict: TensorDictBase) -> Tensor:
+        """`hidden`, with the critic's own features in place of the actor's if it has any. A memory stays shared."""
+        if self.critic_encoder is None:
+            return hidden
+        own = self.critic_encoder(*(tensordict.get(key) for key in self.observation_keys))
+        return own if self.belief is None else torch.cat([own, hidden[..., self.encoder.size :]], -1)
 
     def _logits(self, hidden: Tensor, tensordict: TensorDictBase) -> Tensor:
         """Logits of a discrete action, or the mean and then the standard deviation of a continuous one."""

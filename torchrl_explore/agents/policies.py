@@ -38,28 +38,39 @@ def make_policy(
     layer_norm: bool,
     recurrent_size: int,
     value_momentum: float | None,
+    standardize: bool = False,
+    separate_critic: bool = False,
     epsilon_greedy: dict[str, float] | None = None,
     soft: bool = False,
 ) -> TensorDictModuleBase:
     """An `Agent`, unless one of the last two arguments is given.
 
     Args:
+        standardize: read vectors by the statistics that `measure_vectors` gathers.
+        separate_critic: give an `Agent`'s values an encoder of their own.
         epsilon_greedy: the arguments of `EGreedyModule`, for a Q-network, its argmax and that.
         soft: for a `SoftActorCritic`.
     """
-    output = nn.Sequential(*([nn.LayerNorm(hidden[-1])] if layer_norm else []), nn.ReLU())
-    encoder = Encoder(
-        spaces, hidden[-1], architecture=architecture, hidden=hidden[:-1], layer_norm=layer_norm, output=output
-    )
+    layers: dict[str, Any] = {"architecture": architecture, "layer_norm": layer_norm}
+
+    def trunk() -> Encoder:
+        output = nn.Sequential(*([nn.LayerNorm(hidden[-1])] if layer_norm else []), nn.ReLU())
+        return Encoder(spaces, hidden[-1], hidden=hidden[:-1], output=output, standardize_vectors=standardize, **layers)
+
+    encoder = trunk()
     if soft:
-        critics = TwinCritics(spaces, architecture=architecture, hidden=hidden, layer_norm=layer_norm)
+        critics = TwinCritics(spaces, hidden=hidden, standardize=standardize, **layers)
         policy: TensorDictModuleBase = SoftActorCritic(spaces, encoder, critics)
     elif epsilon_greedy is None:
-        policy = Agent(spaces, encoder, recurrent_size=recurrent_size, value_momentum=value_momentum)
+        second = trunk() if separate_critic else None
+        policy = Agent(
+            spaces, encoder, critic_encoder=second, recurrent_size=recurrent_size, value_momentum=value_momentum
+        )
     else:
         policy = q_policy(spaces, encoder, **epsilon_greedy)
-    options = {"architecture": architecture, "hidden": list(hidden), "layer_norm": layer_norm, "soft": soft}
+    options = layers | {"hidden": list(hidden), "standardize": standardize, "separate_critic": separate_critic}
     options |= {"recurrent_size": recurrent_size, "value_momentum": value_momentum, "epsilon_greedy": epsilon_greedy}
+    options["soft"] = soft
     policy.blueprint = Blueprint(spaces, options, anatomy(policy))
     return policy
 

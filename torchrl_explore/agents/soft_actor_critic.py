@@ -30,18 +30,23 @@ def q_function(sizes: Sequence[int], layer_norm: bool) -> nn.Sequential:
 class TwinCritics(nn.Module):
     """Two Q-functions, which share the encoder of images and grids."""
 
-    def __init__(self, spaces: Spaces, *, architecture: str, hidden: Sequence[int], layer_norm: bool) -> None:
+    def __init__(
+        self, spaces: Spaces, *, architecture: str, hidden: Sequence[int], layer_norm: bool, standardize: bool = False
+    ) -> None:
         super().__init__()
-        observations = spaces.observations.values()
+        observations = spaces.observations
         self.encoder: Encoder | None = None
         self.inputs = nn.ModuleList()
-        if any(space.is_image or space.is_grid for space in observations):
+        if any(space.is_image or space.is_grid for space in observations.values()):
             # The norm keeps the features from drowning the action.
             output = nn.Sequential(nn.LayerNorm(hidden[0]), nn.Tanh())
-            self.encoder = Encoder(spaces, hidden[0], architecture=architecture, output=output)
+            self.encoder = Encoder(
+                spaces, hidden[0], architecture=architecture, output=output, standardize_vectors=standardize
+            )
             size = self.encoder.size
         else:
-            self.inputs.extend(readers := [Inputs(space) for space in observations])
+            readers = [Inputs(space, measure_at=key if standardize else None) for key, space in observations.items()]
+            self.inputs.extend(readers)
             size = sum(math.prod(inputs.shape) for inputs in readers)
         self.members = nn.ModuleList(q_function([size + spaces.action.size, *hidden], layer_norm) for _ in range(2))
 

@@ -54,6 +54,15 @@ class Steps:
             tuple(value[:, 1:] for value in self.observation), tuple(value[:, :-1] for value in self.next_observation)
         )
 
+    @functools.cached_property
+    def fresh(self) -> tuple[Tensor, ...]:
+        """The envs and times of the steps whose start is not the arrival before them."""
+        return nn.functional.pad(~self.follows, (1, 0), value=True).nonzero(as_tuple=True)
+
+    def at_starts(self, at_arrivals: Tensor, at_fresh_starts: Tensor) -> Tensor:
+        """Something known of each arrival, `[envs, T, ...]`, and of each `fresh` start, for every start."""
+        return at_arrivals.roll(1, 1).index_put_(self.fresh, at_fresh_starts)
+
     def embed(self, encoder: Callable[..., Tensor]) -> tuple[Tensor, Tensor]:
         """`encoder` on the observations and on the next ones. Scoring encodes an observation that is both once."""
         if torch.is_grad_enabled() or self.first.shape[1] == 1:
@@ -61,10 +70,7 @@ class Steps:
             before, after = encode(encoder, tuple(torch.cat(pair) for pair in pairs)).chunk(2)
             return before, after
         after = encode(encoder, self.next_observation)
-        fresh = nn.functional.pad(~self.follows, (1, 0), value=True)
-        before = after.roll(1, 1)
-        before[fresh] = encoder(*(value[fresh] for value in self.observation))
-        return before, after
+        return self.at_starts(after, encoder(*(value[self.fresh] for value in self.observation))), after
 
     def total(self, terms: dict[str, Tensor]) -> Tensor:
         """The sum of a bonus's terms. Where there are several, each is saved so that it can be logged."""

@@ -61,6 +61,7 @@ class Encoder(nn.Module):
         layer_norm: normalise each linear layer's output before its ReLU.
         output: a last module, such as an activation.
         newest_frame, standardize: see `Inputs`.
+        standardize_vectors: read vectors by the statistics that `measure_vectors` gathers, not by their bounds.
         inputs: another encoder's `Inputs`, to share their statistics.
     """
 
@@ -78,6 +79,7 @@ class Encoder(nn.Module):
         output: nn.Module | None = None,
         newest_frame: bool = False,
         standardize: bool = False,
+        standardize_vectors: bool = False,
         inputs: Sequence[Inputs] | None = None,
     ) -> None:
         super().__init__()
@@ -90,8 +92,9 @@ class Encoder(nn.Module):
                 one_hot=ARCHITECTURES[architecture].one_hot_grids or not space.is_grid,
                 newest_frame=newest_frame,
                 standardize=standardize,
+                measure_at=key if standardize_vectors else None,
             )
-            for space in observations
+            for key, space in spaces.observations.items()
         ]
         branches = [Branch(*pair, architecture) for pair in zip(observations, self.inputs, strict=True)]
         self.branches = nn.ModuleList(branches)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import torch
+from tensordict import NestedKey, TensorDictBase
 from torch import Tensor, nn
 
 from torchrl_explore.moments import RunningMoments
@@ -61,6 +62,32 @@ class Scaled(nn.Module):
         floats = to_floats(cells).mul_(self.scale)
         floats = floats.add_(self.shift) if self.shifted else floats
         return floats if self.all_bounded else floats.where(self.bounded, compress(floats))
+
+
+class Standardized(nn.Module):
+    """A vector in any units, as (x − mean) / deviation of all that `observe` has taken in, clipped at 5.
+
+    Args:
+        key: where a batch holds the vector.
+    """
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, size: int, key: NestedKey) -> None:
+        super().__init__()
+        self.shape, self.key, self.moments = (size,), key, RunningMoments((size,))
+        self.register_buffer("centre", torch.zeros(size))
+        self.register_buffer("scale", torch.ones(size))
+
+    def forward(self, cells: Tensor) -> Tensor:
+        return (cells.float() - self.centre).mul_(self.scale).clamp_(-STANDARD_CLIP, STANDARD_CLIP)
+
+    def observe(self, cells: Tensor) -> None:
+        self.moments.update(cells.double())
+        self.centre.copy_(self.moments.mean)
+        # Changes that are no more than float32's rounding are not blown up.
+        self.scale.copy_((self.moments.variance + (1e-6 * self.moments.mean).square() + 1e-30).rsqrt())
 
 
 class OneHot(nn.Module):
@@ -132,18 +159,27 @@ class Inputs(nn.Module):
         one_hot: False scales symbols like quantities.
         newest_frame: keep only the newest frame of a declared stack.
         standardize: standardise each entry by the statistics that `observe` gathers, and clip it at 5.
+        measure_at: the observation's key. With it a vector of quantities is `Standardized`, whatever its bounds.
     """
 
     def __init__(
-        self, space: ObservationSpace, *, one_hot: bool = True, newest_frame: bool = False, standardize: bool = False
+        self,
+        space: ObservationSpace,
+        *,
+        one_hot: bool = True,
+        newest_frame: bool = False,
+        standardize: bool = False,
+        measure_at: NestedKey | None = None,
     ) -> None:
         super().__init__()
         self.layout, self.newest_frame = space.layout, newest_frame
         self.spatial, codes = space.is_image or space.is_grid, space.codes
-        self.coding: OneHot | Scaled
+        self.coding: OneHot | Scaled | Standardized
         if one_hot and codes is not None and codes.max() > 2:
             codes, first_code = (self.arrange(value[None])[0] for value in (codes, space.first_code))
             self.coding = OneHot(codes, first_code, noisy=space.layout.holds == "noisy_symbols")
+        elif measure_at is not None and codes is None and not self.spatial:
+            self.coding = Standardized(self.arrange(space.low[None]).numel(), measure_at)
         else:
             bounds = space.low, space.high, has_useful_bounds(space)
             self.coding = Scaled(*(self.arrange(value[None])[0] for value in bounds))
@@ -167,3 +203,11 @@ class Inputs(nn.Module):
         if self.moments is not None:
             for chunk in observation.split(chunk_rows(observation)):
                 self.moments.update(self.convert(chunk))
+
+
+def measure_vectors(network: nn.Module, steps: TensorDictBase) -> None:
+    """Updates the statistics of the `Standardized` vectors that `network` reads."""
+    for inputs in network.modules():
+        if isinstance(inputs, Inputs) and isinstance(coding := inputs.coding, Standardized):
+            rows = steps[coding.key]
+            coding.observe(inputs.arrange(rows.reshape(-1, *rows.shape[steps.ndim :])))

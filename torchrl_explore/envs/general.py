@@ -19,7 +19,7 @@ from torchrl_explore.envs.observations import Keys, ObservationReader
 from torchrl_explore.envs.pool import PooledEnv, PoolTask, envpool_ids, read_spaces, use_envpool
 from torchrl_explore.envs.registry import (
     CRAFTER,
-    CRAFTER_IDS,
+    NAMED_IDS,
     constructor_options,
     find_spec,
     make_single,
@@ -140,7 +140,7 @@ def unknown_env(env_id: str) -> SettingError:
     pooled = envpool_ids()
     if env_id in pooled:
         return SettingError(f"only envpool has '{env_id}'; use backend=envpool")
-    error = unknown("env", env_id, [*gym.registry, *pooled, *CRAFTER_IDS, "maze"])
+    error = unknown("env", env_id, [*gym.registry, *pooled, *NAMED_IDS, "maze"])
     return error if pooled else SettingError(f"{error} (envpool's ids need this package's 'fast' extra)")
 
 

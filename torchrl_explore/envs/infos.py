@@ -41,7 +41,7 @@ class EpisodeInfos:
     """
 
     def __init__(self, num_envs: int) -> None:
-        self.running: list[dict[Any, Any] | None] = [None] * num_envs
+        self.running: Any = [None] * num_envs
         self.score: Callable[[Numbers], float] | None = None
         self._ended: collections.deque[tuple[int, Numbers]] = collections.deque(maxlen=MOST_WAITING)
 
@@ -72,24 +72,16 @@ class PoolInfos(EpisodeInfos):
 
     def __init__(self, num_envs: int) -> None:
         super().__init__(num_envs)
-        self._latest = np.full(num_envs, None, object)
+        self.running = np.full(num_envs, None, object)
 
     def note(self, info: dict[str, Any]) -> None:
-        self._latest[info["env_id"]] = info
+        self.running[info["env_id"]] = info
 
     def so_far(self, index: int) -> Numbers:
-        info = self._latest[index]
+        info = self.running[index]
         row = info["env_id"].tolist().index(index)
         own = {key: rows for key, rows in info.items() if key not in self.BOOKKEEPING and isinstance(rows, np.ndarray)}
         return dict(numbers_in({key: rows[row] for key, rows in own.items()}))
-
-    def end(self, index: int) -> None:
-        if self._latest[index] is not None:
-            self._ended.append((index, self.so_far(index)))
-            self.drop(index)
-
-    def drop(self, index: int) -> None:
-        self._latest[index] = None
 
 
 class Watched(gym.Wrapper):

@@ -19,8 +19,25 @@ from torchrl_explore.errors import SettingError, require
 RUN_SETTINGS = ("seed", "device", "backend", "num_envs")
 FACTORY_ID = "factory"
 CRAFTER = "torchrl_explore.envs.crafter:Crafter"
-# Crafter registers these with the old `gym` package only.
-CRAFTER_IDS = {"crafter": True, "CrafterReward-v1": True, "CrafterNoReward-v1": False}
+DOOM = "torchrl_explore.envs.doom:Doom"
+DOOM_SCENARIOS = {
+    "Basic": "basic",
+    "DeadlyCorridor": "deadly_corridor",
+    "DefendCenter": "defend_the_center",
+    "DefendLine": "defend_the_line",
+    "HealthGathering": "health_gathering",
+    "HealthGatheringSupreme": "health_gathering_supreme",
+    "MyWayHome": "my_way_home",
+    "PredictPosition": "predict_position",
+    "TakeCover": "take_cover",
+}
+# Ids that work without being registered, with their classes and options. Crafter registers with the old `gym` only.
+NAMED_IDS: dict[str, tuple[str, dict[str, Any]]] = {
+    "crafter": (CRAFTER, {"reward": True}),
+    "CrafterReward-v1": (CRAFTER, {"reward": True}),
+    "CrafterNoReward-v1": (CRAFTER, {"reward": False}),
+    **{f"Vizdoom{name}-v1": (DOOM, {"scenario": file}) for name, file in DOOM_SCENARIOS.items()},
+}
 
 
 class Factory(str):
@@ -61,8 +78,9 @@ def find_spec(env_id: str) -> registration.EnvSpec | None:
     """Imports the module of a `module:Id`. An id without a version means its newest."""
     if isinstance(env_id, Factory):
         return env_id.spec()
-    if env_id in CRAFTER_IDS and env_id not in gym.registry:
-        return registration.EnvSpec(env_id, CRAFTER, kwargs={"reward": CRAFTER_IDS[env_id]})
+    if env_id in NAMED_IDS and env_id not in gym.registry:
+        entry_point, options = NAMED_IDS[env_id]
+        return registration.EnvSpec(env_id, entry_point, kwargs=dict(options))
     module, _, name = env_id.rpartition(":")
     with making(env_id, ValueError):
         if module:

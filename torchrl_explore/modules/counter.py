@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -53,7 +54,11 @@ class EpisodicCounter(Carrier):
         self.tallies: dict[int, Tally] = {}
 
     def forward(self, observation: tuple[Tensor, ...], next_observation: tuple[Tensor, ...], first: Tensor) -> Tensor:
-        rollouts = torch.stack([hash_observation(observation), hash_observation(next_observation), first.long()], 1)
+        return self.count(hash_observation(observation), hash_observation(next_observation), first)
+
+    def count(self, departures: Tensor, arrivals: Tensor, first: Tensor) -> Tensor:
+        """The same, from the observations' hashes."""
+        rollouts = torch.stack([departures, arrivals, first.long()], 1)
         visits = []
         for env, rollout in enumerate(rollouts.tolist()):
             tally = self.tallies.get(env) or Tally(self.capacity)
@@ -63,7 +68,7 @@ class EpisodicCounter(Carrier):
                 tally.add(departure)
                 visits.append(1 + tally.counts.get(arrival, 0))
             self.tallies[env] = tally
-        return torch.tensor(visits, dtype=torch.float32, device=first.device).view(first.shape)
+        return torch.from_numpy(np.array(visits, np.float32)).to(first.device).view(first.shape)
 
     def clear(self) -> None:
         self.tallies = {}

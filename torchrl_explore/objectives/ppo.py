@@ -22,10 +22,24 @@ class AnalyticEntropyPPOLoss(ClipPPOLoss):
 
     With ρ = π(a)/π_old(a), the objective is −min(ρ A, clip(ρ, 1 − ε, 1 + ε) A). Other networks, options, keys and
     masks, and any subclass, go through TorchRL's own code.
+
+    Args:
+        bounds_coeff: of `"loss_bounds"`, an `Agent`'s `overshoot`. Far beyond its bounds every sample of an action is
+            clipped alike, so the policy neither explores nor gets a gradient that could bring it back.
     """
 
-    def __init__(self, actor_network: nn.Module, critic_network: nn.Module | None = None, **options: Any) -> None:
+    def __init__(
+        self,
+        actor_network: nn.Module,
+        critic_network: nn.Module | None = None,
+        *,
+        bounds_coeff: float = 0.0,
+        **options: Any,
+    ) -> None:
         super().__init__(actor_network, critic_network, **options)
+        self.bounds_coeff = (
+            bounds_coeff if isinstance(actor_network, Agent) and not actor_network.actions.discrete else 0
+        )
         fixed = {name: value for name, value in options.items() if name not in FREE_OPTIONS}
         plain = type(self) is AnalyticEntropyPPOLoss and isinstance(actor_network, Agent) and fixed == PLAIN_OPTIONS
         plain = (
@@ -45,7 +59,10 @@ class AnalyticEntropyPPOLoss(ClipPPOLoss):
         advantage = tensordict.get(keys.advantage, None)
         masked = any(tensordict.get(key, None) is not None for key in AUTO_LOSS_MASK_KEYS)
         if self._plain_setup != self._setup() or masked or advantage is None or advantage.shape[-1] != 1:
-            return super().forward(tensordict)
+            losses = super().forward(tensordict)
+            if self.bounds_coeff:
+                losses.set("loss_bounds", self._bounds_loss(self.actor_network.get_dist(tensordict.copy())))
+            return losses
         steps, advantage = tensordict.copy(), advantage.squeeze(-1)
         if self.normalize_advantage and advantage.numel() > 1:
             advantage = (advantage - advantage.mean()) / advantage.std().clamp_min(LEAST_ADVANTAGE_SPREAD)
@@ -61,8 +78,13 @@ class AnalyticEntropyPPOLoss(ClipPPOLoss):
         if self.entropy_bonus:
             entropy = policy.entropy().mean()
             report |= {"loss_entropy": -self.entropy_coeff * entropy, "entropy": entropy.detach()}
+        if self.bounds_coeff:
+            report["loss_bounds"] = self._bounds_loss(policy)
         report |= diagnostics(log_ratio.detach(), ratio.detach(), clipped.detach())
         return TensorDict._new_unsafe(report, Size())
+
+    def _bounds_loss(self, policy: Distribution) -> Tensor:
+        return self.bounds_coeff * self.actor_network.overshoot(policy).mean()
 
     def _get_entropy(self, dist: Distribution, adv_shape: Size) -> Tensor:
         """TorchRL reads back whether the entropy is finite, to fall back on sampling. An `Agent`'s always is."""

@@ -14,7 +14,7 @@ class FusedSoftUpdate(SoftUpdate):
             for name, targets in loss.named_children()
             if name.startswith("target_") and name.endswith("_params")
             for key, source in getattr(loss, name.removeprefix("target_")).items(True, True)
-            if source.requires_grad
+            if source.requires_grad or source.dtype == torch.float32  # Such as the units of a standardised input.
         ]
         self.targets, self.sources = map(list, zip(*pairs, strict=True))
 

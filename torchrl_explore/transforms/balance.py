@@ -15,9 +15,8 @@ from torchrl_explore.transforms.placement import REWARD_KEY, is_placeholder, ref
 
 LARGEST_REWARD = 30.0  # After scaling. It is what a goal is worth, or a first, lone reward.
 DENSE_WORTH = 3.0  # What one standard deviation of a dense reward's discounted sum is worth.
-REACH = 100  # The steps that one telling reward guides.
-PATIENCE = 100_000  # The steps over which guidance is averaged.
-YIELDING = 4.0  # Where the reward guides every step, the bonus keeps exp(−4) of its weight, about 2%.
+REACH = 300  # The steps that one telling reward guides.
+PATIENCE = 50_000  # The steps over which guidance is averaged.
 
 
 class Balance(Carrier, Transform):
@@ -30,6 +29,7 @@ class Balance(Carrier, Transform):
     Args:
         weight: of the normalised bonus, until the reward is found.
         gamma: the learner's discount.
+        yielding: where the reward guides every step, the bonus keeps exp(−yielding) of its weight: by default 2%.
 
     Example:
         >>> from torchrl_explore import NormalizeBonus, RepeatableNovelty, make_env
@@ -46,11 +46,11 @@ class Balance(Carrier, Transform):
     found: Tensor
     guidance: Tensor
 
-    def __init__(self, weight: float = 0.15, *, gamma: float = 0.99) -> None:
+    def __init__(self, weight: float = 0.15, *, gamma: float = 0.99, yielding: float = 4.0) -> None:
         super().__init__()
-        require_non_negative(weight=weight)
+        require_non_negative(weight=weight, yielding=yielding)
         require_fraction(gamma=gamma)
-        self.weight, self.gamma = weight, gamma
+        self.weight, self.gamma, self.yielding = weight, gamma, yielding
         self.moments = RunningMoments((3,))  # Of each reward, its discounted sum, and whether it is other than 0.
         for name in ("largest", "guidance"):
             self.register_buffer(name, torch.zeros((), dtype=torch.float64))
@@ -66,7 +66,7 @@ class Balance(Carrier, Transform):
 
     @property
     def bonus_share(self) -> float:
-        return math.exp(-YIELDING * float(self.guidance))
+        return math.exp(-self.yielding * float(self.guidance))
 
     @torch.no_grad()
     def _observe(self, batch: TensorDictBase) -> None:

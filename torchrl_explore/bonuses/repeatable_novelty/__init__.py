@@ -115,7 +115,8 @@ class RepeatableNovelty(Bonus):
         gate = self.failure_rates.bound(gate, action)
         trusted = (gate > TRUSTED) | (self.gate_power == 0)
 
-        new_view = (past.nearest > radius) & (self.visits(views.start_codes, views.arrival_codes, steps.first) == 1)
+        visits = self.visits.count(views.start_hashes, views.arrival_hashes, steps.first)
+        new_view = (past.nearest > radius) & (visits == 1)
         rarity, new_parts = self.senses.rarities(views, steps.first, trusted)
         novelty = new_view * rarity + self.part_weight * new_parts.sqrt()
 

@@ -81,7 +81,9 @@ class CellReader(Reader):
 
     def _values(self, *observation: Tensor) -> Tensor:
         rows = observation[self.positions[0]]
-        chunks = rows.split(max(1, CACHED_ENTRIES // self.space.shape.numel())) if self.cell > 1 else [rows]
+        if self.cell == 1:
+            return self._averaged(rows).flatten(1)
+        chunks = rows.split(max(1, CACHED_ENTRIES // self.space.shape.numel()))
         return torch.cat([self._averaged(chunk).flatten(1) for chunk in chunks])
 
     def _frame(self, rows: Tensor) -> Tensor:
@@ -110,8 +112,8 @@ class CellReader(Reader):
     def _by_entry(self, by_channel: Tensor) -> Tensor:
         return by_channel.expand(self.shape).flatten()
 
-    def codes(self, values: Tensor) -> Tensor:
-        return self.scaled(values).round_()
+    def rounded(self, scaled: Tensor) -> Tensor:
+        return scaled.round_()
 
     def parts(self, codes: Tensor, values: Tensor) -> Tensor:
         return wrapped(codes, self.slots)

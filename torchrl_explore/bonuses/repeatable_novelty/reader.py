@@ -42,13 +42,16 @@ class Reader(nn.Module):
         """The values in units that were measured on them, so that the env's own units do not matter."""
         raise NotImplementedError
 
-    def codes(self, values: Tensor) -> Tensor:
-        """The values as whole numbers. Views with equal codes are the same view."""
+    def rounded(self, scaled: Tensor) -> Tensor:
+        """Turns scaled values into whole numbers, the codes, in place. Views with equal codes are the same view."""
         raise NotImplementedError
 
     def parts(self, codes: Tensor, values: Tensor) -> Tensor:
         """`[..., part_count]`: what each part shows, as a number below `slots`."""
         raise NotImplementedError
+
+    def parts_of(self, values: Tensor) -> Tensor:
+        return self.parts(self.rounded(self.scaled(values)), values)
 
     def moved(self, before: Tensor, after: Tensor) -> Tensor | None:
         """Which parts changed by more than the sensor's noise, or None if all changes count."""

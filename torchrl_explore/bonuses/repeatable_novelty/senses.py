@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torchrl_explore.bonuses.repeatable_novelty.reader import Reader
 from torchrl_explore.bonuses.repeatable_novelty.sightings import Sightings
 from torchrl_explore.bonuses.steps import Steps, encode
+from torchrl_explore.encoders.hashing import hash_observation
 from torchrl_explore.state import Randomness
 
 CLEAR = 0.7  # Statistics take in the arrivals whose gate is at least this share of the usual one.
@@ -19,14 +20,16 @@ class Views(NamedTuple):
     """Where each step started and arrived, each `[envs, T, ...]`.
 
     Attributes:
+        start_hashes, arrival_hashes: of the codes.
         start_prints, arrival_prints: fingerprints, whose distances are about those of the scaled values.
         cues: for the gate.
     """
 
     starts: PerReader
     arrivals: PerReader
-    start_codes: PerReader
     arrival_codes: PerReader
+    start_hashes: Tensor
+    arrival_hashes: Tensor
     start_prints: Tensor
     arrival_prints: Tensor
     cues: Tensor
@@ -47,13 +50,17 @@ class Senses(nn.Module):
     def forward(self, steps: Steps) -> Views:
         starts, arrivals = zip(*(steps.embed(reader) for reader in self.readers), strict=True)
         cues = [encode(reader.cues, (starts[index], arrivals[index])) for index, reader in enumerate(self.readers)]
-        (start_codes, start_prints), (arrival_codes, arrival_prints) = map(self._describe, (starts, arrivals))
-        return Views(starts, arrivals, start_codes, arrival_codes, start_prints, arrival_prints, torch.cat(cues, -1))
+        codes, hashes, prints = self._describe(arrivals)
+        _, *of_fresh = self._describe(tuple(values[steps.fresh][None] for values in starts))
+        start_hashes, start_prints = map(steps.at_starts, (hashes, prints), (each[0] for each in of_fresh))
+        return Views(starts, arrivals, codes, start_hashes, hashes, start_prints, prints, torch.cat(cues, -1))
 
-    def _describe(self, values: PerReader) -> tuple[PerReader, Tensor]:
-        own = list(zip(self.readers, values, strict=True))
-        scaled = torch.cat([reader.scaled(value) for reader, value in own], -1)
-        return tuple(reader.codes(value) for reader, value in own), scaled @ self.projection
+    def _describe(self, values: PerReader) -> tuple[PerReader, Tensor, Tensor]:
+        """The codes, their hash and the fingerprint."""
+        scaled = [reader.scaled(value) for reader, value in zip(self.readers, values, strict=True)]
+        prints = (scaled[0] if len(scaled) == 1 else torch.cat(scaled, -1)) @ self.projection
+        codes = tuple(reader.rounded(value) for reader, value in zip(self.readers, scaled, strict=True))
+        return codes, hash_observation(codes), prints
 
     def tolerance(self) -> Tensor | float:
         return sum(reader.tolerance() for reader in self.readers)
@@ -62,10 +69,10 @@ class Senses(nn.Module):
         """How rare each arrival is, and how much of that lies in parts that are new in its episode."""
         prices = []
         for index, (reader, sightings) in enumerate(zip(self.readers, self.sightings, strict=True)):
-            start = (value[index].transpose(0, 1)[first.T] for value in (views.start_codes, views.starts))
+            start = views.starts[index].transpose(0, 1)[first.T]
             parts = reader.parts(views.arrival_codes[index], views.arrivals[index])
             moved = reader.moved(views.starts[index], views.arrivals[index])
-            whole, new = sightings(reader.parts(*start), parts, first, trusted, moved)
+            whole, new = sightings(reader.parts_of(start), parts, first, trusted, moved)
             prices.append(torch.stack([whole, reader.part_worth * new]))
         whole, new = torch.stack(prices).mean(0)
         return whole, new
@@ -78,4 +85,4 @@ class Senses(nn.Module):
         for reader, sightings in zip(self.readers, self.sightings, strict=True):
             values = reader.observe(steps, randomness)
             if count:
-                sightings.observe(reader.parts(reader.codes(values), values), steps.first.numel())
+                sightings.observe(reader.parts_of(values), steps.first.numel())

@@ -66,8 +66,8 @@ class VectorReader(Reader):
         """A typical step has length 1 here."""
         return (values - self.origin).mul_(self.gain)
 
-    def codes(self, values: Tensor) -> Tensor:
-        return self.scaled(values).mul_(2 * math.sqrt(self.size)).round_()
+    def rounded(self, scaled: Tensor) -> Tensor:
+        return scaled.mul_(2 * math.sqrt(self.size)).round_()
 
     def parts(self, codes: Tensor, values: Tensor) -> Tensor:
         tiles = (self.scaled(values).double() @ self.axes.double()).add_(self.shifts).floor_().long()
