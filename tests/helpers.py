@@ -11,7 +11,7 @@ import pytest
 import torch
 from tensordict.nn import TensorDictModule
 
-from torchrl_explore import TwoStreamGAE
+from torchrl_explore import Agent, Encoder, Spaces, TwoStreamGAE
 from torchrl_explore.recipes.cli import main
 from torchrl_explore.testing.ring import ring_env, ring_rollout
 
@@ -37,6 +37,16 @@ def trained(cls, steps=70, **options):
         bonus.update(bonus(ring_rollout(env)))
     bonus.forget()
     return bonus, env.rollout(steps, break_when_any_done=False)
+
+
+def agent_and_batch(action="index", recurrent_size=0):
+    """A small agent, and steps of its own with their advantages."""
+    env = ring_env("grid", action)
+    spaces = Spaces.from_env(env)
+    agent = Agent(spaces, Encoder(spaces, 8), recurrent_size=recurrent_size)
+    with torch.no_grad():
+        batch = env.rollout(16, agent, break_when_any_done=False)
+    return agent, TwoStreamGAE(agent.next_value)(batch.set(REWARD, torch.randn(3, 16, 1)))
 
 
 def by_episode(batch, formula):

@@ -9,8 +9,8 @@ from fake_cuda import fake_cuda
 from torchrl.collectors import Collector
 from torchrl.envs import Compose
 
-from helpers import POLE, REWARD, TINY_GRID, TINY_MAZE, metrics, train, trained, typed
-from torchrl_explore import RND, Agent, Encoder, NormalizeBonus, Spaces, TwoStreamGAE, load_policy, recipes
+from helpers import POLE, REWARD, TINY_GRID, TINY_MAZE, agent_and_batch, metrics, train, trained, typed
+from torchrl_explore import RND, NormalizeBonus, load_policy, recipes
 from torchrl_explore.bonuses.registry import BONUSES
 from torchrl_explore.recipes.ppo import make_loss
 from torchrl_explore.recipes.run.work import choose_device
@@ -25,15 +25,6 @@ DRAWS_IN_ITS_LOSS = {"byol_hindsight", "icm_hindsight", "disagreement", "deir", 
 def cuda(request):
     with fake_cuda() if request.param == "fake" else contextlib.nullcontext():
         yield torch.device("cuda", 0)
-
-
-def agent_and_batch(action="index", recurrent_size=0):
-    env = ring_env("grid", action)
-    spaces = Spaces.from_env(env)
-    agent = Agent(spaces, Encoder(spaces, 8), recurrent_size=recurrent_size)
-    with torch.no_grad():
-        batch = env.rollout(8, agent, break_when_any_done=False)
-    return agent, TwoStreamGAE(agent.next_value)(batch.set(REWARD, torch.rand(3, 8, 1)))
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "vmpo"])

@@ -11,6 +11,7 @@ from tensordict import TensorDict, TensorDictBase
 from torch import nn
 from torchrl.collectors import Collector
 from torchrl.envs import Compose, Transform, TransformedEnv
+from torchrl.weight_update import SharedMemWeightSyncScheme
 
 from torchrl_explore.bonuses.base import Bonus
 from torchrl_explore.devices import moved_by_a_collector
@@ -70,6 +71,8 @@ def collector_options(settings: Settings) -> dict[str, Any]:
             "remote_configs": {"num_cpus": 1},
             "weight_sync_schemes": {},  # See `send_weights`.
         }
+    elif settings.overlap:  # Otherwise the workers would act with the very weights that the learner is changing.
+        options["weight_sync_schemes"] = {"policy": SharedMemWeightSyncScheme(atomic=True)}
     return options
 
 

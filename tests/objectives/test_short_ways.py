@@ -9,8 +9,8 @@ from torch import distributions
 from torchrl.data import LazyTensorStorage, ReplayBuffer
 from torchrl.objectives import ClipPPOLoss, DQNLoss, SoftUpdate
 
-from helpers import REWARD
-from torchrl_explore import Agent, Encoder, Spaces, TwoStreamGAE
+from helpers import agent_and_batch
+from torchrl_explore import Encoder, Spaces
 from torchrl_explore.agents.distributions import Choice, Gaussian
 from torchrl_explore.agents.q_network import q_policy
 from torchrl_explore.objectives.dqn import DoubleDQNLoss
@@ -33,12 +33,7 @@ def report_and_gradients(loss, batch, network):
 
 
 def moved_agent_and_batch(action="index", recurrent_size=0):
-    env = ring_env("grid", action)
-    spaces = Spaces.from_env(env)
-    agent = Agent(spaces, Encoder(spaces, 8), recurrent_size=recurrent_size)
-    with torch.no_grad():
-        batch = env.rollout(16, agent, break_when_any_done=False)
-    batch = TwoStreamGAE(agent.next_value)(batch.set(REWARD, torch.randn(3, 16, 1)))
+    agent, batch = agent_and_batch(action, recurrent_size)
     return shaken(agent), batch
 
 
@@ -60,6 +55,19 @@ def test_the_short_ppo_loss_equals_torchrls(action, recurrent_size, options):
     assert 0 < expected[0]["clip_fraction"] < 1
     with mock.patch.object(ClipPPOLoss, "forward", side_effect=AssertionError("the long way")):
         torch.testing.assert_close(report_and_gradients(ours, batch, agent), expected, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("way", [PLAIN_OPTIONS, {"functional": False}])
+def test_only_a_mean_beyond_the_bounds_is_charged(way):
+    agent, batch = agent_and_batch("continuous")
+    loss = AnalyticEntropyPPOLoss(agent, agent.critic, bounds_coeff=0.5, **way)
+    assert loss(batch)["loss_bounds"] == 0
+    with torch.no_grad():
+        agent.policy_head.weight.zero_()
+        agent.policy_head.bias.zero_()[0] = -4  # In half ranges, so three beyond the bound.
+    charge = loss(batch)["loss_bounds"]
+    assert charge.item() == pytest.approx(0.5 * 3**2)
+    assert torch.autograd.grad(charge, agent.policy_head.bias)[0][0].item() == pytest.approx(-3)
 
 
 @pytest.mark.parametrize("change", ["clip_value", "reduction", "key", "mask"])

@@ -32,13 +32,17 @@ def test_every_format_has_its_steps():
 def test_an_old_folder_opens_whole_and_resumes(tmp_path, name):
     out, given = copied(tmp_path, name)
     before, files, settings = metrics(out), contents(out), RunFolder(out).read_config()[0]
-    saved = torch.load(checkpoint_paths(out)[0])["parts"]["policy"]
+    checkpoint = torch.load(checkpoint_paths(out)[0])
+    saved = checkpoint["parts"].get("policy") or checkpoint["policy"]["weights"]
     policy = load_policy(out)
     assert all(value.equal(policy.state_dict()[key].to(value.dtype)) for key, value in saved.items())
     if not settings.noise.name or settings.env == "maze":
         assert make_env(settings.env, 2).rollout(3, policy).shape == (2, 3)
-    with pytest.raises(SettingError, match="no best_policy"):
-        load_policy(out, "best")
+    if (out / "best_policy.pt").exists():
+        assert weights(load_policy(out, "best")).shape == weights(policy).shape
+    else:
+        with pytest.raises(SettingError, match="no best_policy"):
+            load_policy(out, "best")
     main(["evaluate", str(out)])
     assert contents(out) == files
 
@@ -65,11 +69,12 @@ def test_combined_bonuses_keep_the_defaults_that_they_were_trained_with(tmp_path
     assert RunFolder(out).read_config()[0].bonus.ridge == 0.1
 
 
-def test_an_old_run_starts_others(tmp_path):
-    out, given = copied(tmp_path, "run_format_1_minigrid")
+@pytest.mark.parametrize(("name", "hidden"), [("run_format_1_minigrid", [4, 4]), ("run_format_2", [8])])
+def test_an_old_run_starts_others(tmp_path, name, hidden):
+    out, given = copied(tmp_path, name)
     del given["agent.hidden"]
     recipes.train(**given, frames=64, init_from=out, out=tmp_path / "next")
-    assert RunFolder(tmp_path / "next").read_config()[0].agent.hidden == [4, 4]
+    assert RunFolder(tmp_path / "next").read_config()[0].agent.hidden == hidden
 
 
 def test_an_old_result_is_not_given_out_as_that_of_a_users_recipe(tmp_path):
