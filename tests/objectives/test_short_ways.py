@@ -64,7 +64,7 @@ def test_only_a_mean_beyond_the_bounds_is_charged(way):
     assert loss(batch)["loss_bounds"] == 0
     with torch.no_grad():
         agent.policy_head.weight.zero_()
-        agent.policy_head.bias.zero_()[0] = -4  # In half ranges, so three beyond the bound.
+        agent.policy_head.bias.zero_()[0] = -5  # In half ranges: the bound, one deviation, and three more.
     charge = loss(batch)["loss_bounds"]
     assert charge.item() == pytest.approx(0.5 * 3**2)
     assert torch.autograd.grad(charge, agent.policy_head.bias)[0][0].item() == pytest.approx(-3)

@@ -116,11 +116,14 @@ class Agent(TensorDictModuleBase):
         return distributions.Independent(normal, len(self.actions.shape), validate_args=False)
 
     def overshoot(self, policy: distributions.Distribution) -> Tensor:
-        """The squared distance of a continuous policy's mean beyond the action's bounds, in half ranges, by row."""
+        """By row, the square of how much further than one deviation the mean lies out of bounds, in half ranges.
+
+        At one deviation an action is nearly at full strength, and one sample in six is still not clipped.
+        """
         assert self.actions.low is not None and self.actions.high is not None
-        mean = policy.mean.reshape(*policy.batch_shape, -1)
+        mean, std = (value.reshape(*policy.batch_shape, -1) for value in (policy.mean, policy.stddev.detach()))
         low, high = (bound.to(mean.device) for bound in (self.actions.low, self.actions.high))
-        return ((mean - mean.detach().clamp(low, high)) / self.action_radius).square().sum(-1)
+        return ((mean - mean.detach().clamp(low - std, high + std)) / self.action_radius).square().sum(-1)
 
     def next_value(self, steps: TensorDictBase) -> Tensor:
         """The values of the next observations of collected steps."""
