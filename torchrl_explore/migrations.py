@@ -14,17 +14,29 @@ from torchrl_explore.errors import SettingError, require
 FORMAT_VERSION = 2
 GATE_WEIGHTS = 4  # The weight tensors of format 2's `RepeatableNovelty`.
 Tree = dict[str, Any]
+# Settings that a file of any format may lack, with what its run then did. A preset must not fill them in.
+WHERE_ABSENT: dict[str, Tree] = {
+    "agent": {"standardize": False, "separate_critic": False},
+    "ppo": {"bounds_coeff": 0.0},
+}
 
 
 def upgrade_config(config: Tree, source: object) -> Tree:
     """The content of a run's `config.yaml`, with its `record`."""
     record = config.get("record")
-    return upgrade(config, record.get("format_version") if isinstance(record, dict) else None, CONFIG_STEPS, source)
+    upgrade(config, record.get("format_version") if isinstance(record, dict) else None, CONFIG_STEPS, source)
+    for section, values in WHERE_ABSENT.items():
+        if isinstance(config.get(section), dict):
+            config[section] = values | config[section]
+    return config
 
 
 def upgrade_checkpoint(checkpoint: Tree, source: object) -> Tree:
     """A run's checkpoint, or a policy's file, which has only the entry `policy`."""
-    return upgrade(checkpoint, checkpoint.get("format_version"), CHECKPOINT_STEPS, source)
+    upgrade(checkpoint, checkpoint.get("format_version"), CHECKPOINT_STEPS, source)
+    if isinstance(policy := checkpoint.get("policy"), dict) and (blueprint := policy.get("blueprint")):
+        blueprint["options"] = WHERE_ABSENT["agent"] | blueprint["options"]
+    return checkpoint
 
 
 def upgrade(tree: Tree, version: Any, steps: Mapping[int, Callable[[Tree], None]], source: object) -> Tree:

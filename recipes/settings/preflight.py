@@ -42,7 +42,6 @@ def check_new(request: Request, *, on_cpu: bool = False) -> tuple[Settings, dict
     start = load_start(settings)
     # The weights come with their layers, where the user names none.
     options = (start["policy"]["blueprint"] or {}).get("options", {})
-    options = options and {"standardize": False, "separate_critic": False} | options  # A file need not name these.
     layers = {f"agent.{name}": value for name, value in options.items() if name in AgentSettings.model_fields}
     inherited = {key: value for key, value in layers.items() if key not in given}
     settings = validate(flatten(settings.model_dump()) | inherited, type(settings))

@@ -77,6 +77,13 @@ def test_an_old_run_starts_others(tmp_path, name, hidden):
     assert RunFolder(tmp_path / "next").read_config()[0].agent.hidden == hidden
 
 
+def test_an_old_config_repeats_its_run_without_what_the_preset_has_gained(tmp_path):
+    out, _ = copied(tmp_path, "run_format_2")
+    train(tmp_path / "next", "--config", str(out / "config.yaml"), "seed=7")
+    settings = RunFolder(tmp_path / "next").read_config()[0]
+    assert not (settings.agent.standardize or settings.agent.separate_critic or settings.ppo.bounds_coeff)
+
+
 def test_an_old_result_is_not_given_out_as_that_of_a_users_recipe(tmp_path):
     out, given = copied(tmp_path, "run_format_1")
 
