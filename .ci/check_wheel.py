@@ -1,11 +1,15 @@
 """Installs a wheel into an empty folder and trains from it, outside the checkout, with and without envpool."""
 
+import importlib.util
 import os
 import subprocess
 import sys
 import tempfile
 import zipfile
 from pathlib import Path
+
+from torchrl_explore.recipes.settings import Settings
+from torchrl_explore.recipes.settings.source import identify
 
 TRAIN = """
 import sys
@@ -33,9 +37,14 @@ with tempfile.TemporaryDirectory() as folder:
     subprocess.run(
         [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", target, wheel], check=True
     )
+    # As in a real installation, it has its dependencies beside it.
+    for name in ("torchrl", "tensordict", "sympy"):
+        (target / name).symlink_to(Path(importlib.util.find_spec(name).origin).parent)
     options = {"cwd": folder, "env": os.environ | {"PYTHONPATH": str(target)}, "check": True}
     subprocess.run([target / "bin" / "torchrl-explore", "study"], stdout=subprocess.DEVNULL, **options)
     for backend in ("envpool", "gymnasium"):
         subprocess.run([sys.executable, "-c", TRAIN, backend], **options)
         assert f"backend: {backend}" in Path(folder, backend, "config.yaml").read_text()
+        # Only the recipe's own code identifies a run, wherever it is installed.
+        assert identify(Settings(), None).digest in Path(folder, backend, "config.yaml").read_text()
 print("the wheel trains")

@@ -158,6 +158,8 @@ def parsed(source: bytes) -> tuple[str, list[ast.Import | ast.ImportFrom]]:
 def texts_from(start: Path) -> list[str]:
     """The code of a file, and of the user's modules that it imports from beside it or from its own package."""
     root = next(folder for folder in start.parents if not (folder / "__init__.py").is_file())
+    # Beside an installed package lie all the others, and those are not the user's code.
+    own = root / start.relative_to(root).parts[0] if any(root.glob("*.dist-info")) else root
     files, texts = [start], []
     for file in files:
         try:
@@ -167,7 +169,7 @@ def texts_from(start: Path) -> list[str]:
         texts.append(text)
         for stem in imported(imports, file, (start.parent, root)):
             candidates = (stem.with_suffix(".py"), stem / "__init__.py")
-            files += [path for path in candidates if path not in files and path.is_file()]
+            files += [path for path in candidates if path.is_relative_to(own) and path not in files and path.is_file()]
     return texts
 
 

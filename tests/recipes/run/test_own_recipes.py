@@ -23,6 +23,7 @@ from torchrl_explore.recipes import build, ppo
 from torchrl_explore.recipes.cli import main
 from torchrl_explore.recipes.run.folder import RunFolder
 from torchrl_explore.recipes.settings import AgentSettings, Settings
+from torchrl_explore.recipes.settings.source import texts_from
 from torchrl_explore.spaces import Spaces
 
 SOURCE = Path(ppo.__file__).read_text()
@@ -263,3 +264,15 @@ def test_evaluation_sees_through_a_recipes_own_transforms_and_leaves_rewards_as_
         summary = recipes.train(**POLE | {"frames": frames}, recipe=recipe, out=tmp_path).summary
     assert summary["eval_return"] == summary["eval_episode_length"]
     fails(capsys, 2, "added CatFrames", main, ["evaluate", str(tmp_path)])
+
+
+@pytest.mark.parametrize("installed", [False, True])
+def test_the_packages_beside_an_installed_recipe_are_not_its_code(tmp_path, installed):
+    (tmp_path / "mine").mkdir()
+    files = {"mine/__init__": "", "mine/recipe": "import other, mine.part", "mine/part": "a = 1", "other": "b = 2"}
+    for name, text in files.items():
+        (tmp_path / f"{name}.py").write_text(text)
+    if installed:
+        (tmp_path / "other-1.0.dist-info").mkdir()
+    texts = texts_from(tmp_path / "mine" / "recipe.py")
+    assert "a = 1" in texts and ("b = 2" in texts) != installed
