@@ -13,6 +13,7 @@ from typing import NamedTuple
 import psutil
 
 ROLLOUTS = 10  # Timed, after one that warms up.
+OVERLAP = "workers=1 overlap=true threads=1"
 Table = Iterator[list[str]]  # The headings, and then the rows.
 
 

@@ -10,7 +10,7 @@ import venv
 from importlib.metadata import version
 from pathlib import Path
 
-from commands import ROLLOUTS, Table, print_table, speed
+from commands import OVERLAP, ROLLOUTS, Table, print_table, speed
 from workloads import SMALL_AGENT, SMALL_AGENT_UNITS, WORKLOADS
 
 HERE = Path(__file__).resolve().parent
@@ -92,8 +92,9 @@ def navix(options: argparse.Namespace) -> Table:
         measure(options.python, "navix_side.py", rollouts, turn=turn)["steps_per_second"] for turn in turns
     )
     for name, bonus in {"no bonus": "bonus=none agent_of=repeatable_novelty", "the default bonus": ""}.items():
-        ours = statistics.median(speed(f"{shape} {bonus}", rollouts).steps_per_second for _ in turns)
-        yield [f"Ours with {name}, on envpool if installed", f"{ours:,.0f}", f"{peer:,.0f}", f"{ours / peer:.2f}"]
+        for way, more in {"": "", f" and `{OVERLAP}`": OVERLAP}.items():
+            ours = statistics.median(speed(f"{shape} {bonus} {more}", rollouts).steps_per_second for _ in turns)
+            yield [f"Ours with {name}{way}", f"{ours:,.0f}", f"{peer:,.0f}", f"{ours / peer:.2f}"]
 
 
 def main() -> None:

@@ -6,16 +6,20 @@ import json
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 
 import gymnasium as gym
 import numpy as np
 import torch
-from commands import ROLLOUTS, Table, print_table, speed, training
+from commands import OVERLAP, ROLLOUTS, Table, print_table, speed, training
 
 from torchrl_explore import RepeatableNovelty
 from torchrl_explore.envs.gymnasium import GymnasiumEnv
+from torchrl_explore.recipes import ppo
+from torchrl_explore.recipes.run import Run
+from torchrl_explore.recipes.settings.arguments import parse
 
 FIRST_COMMAND = "env=MiniGrid-DoorKey-8x8-v0 noise=shuffle stop_return=0.85"
 GRID, VECTORS, PICTURES, ATARI = "noise=shuffle", "env=CartPole-v1", "env_options.view=rgb", "env=ALE/Qbert-v5"
@@ -48,6 +52,7 @@ def atari(options: argparse.Namespace) -> Table:
     for name, python in options.pythons.items():
         yield [name, f"{rate(ATARI, options, python=python):,.0f}"]
     yield ["This version, `precision=float32`", f"{rate(ATARI, options, 'precision=float32'):,.0f}"]
+    yield [f"This version, `{OVERLAP}`", f"{rate(ATARI, options, OVERLAP):,.0f}"]
 
 
 @contextlib.contextmanager
@@ -69,10 +74,34 @@ def threads(options: argparse.Namespace) -> Table:
 
 
 def bonus_share(options: argparse.Namespace) -> Table:
-    yield ["steps/s", "Default bonus", "The same agent with none", "The bonus's share of the time"]
+    yield ["One thread", "The run, µs a step", "Scoring and learning", "Their share"]
     for case in (GRID, VECTORS, PICTURES):
-        with_it, without = (rate(case, options, more) for more in ("", "bonus=none agent_of=repeatable_novelty"))
-        yield [f"`{case}`", f"{with_it:,.0f}", f"{without:,.0f}", f"{1 - with_it / without:.0%}"]
+        whole, own = run_and_bonus_seconds(case, options.rollouts * MORE_ROLLOUTS[case])
+        yield [f"`{case}`", f"{whole * 1e6:.1f}", f"{own * 1e6:.1f}", f"{own / whole:.0%}"]
+
+
+def run_and_bonus_seconds(case: str, rollouts: int) -> tuple[float, float]:
+    """For each step: of a run, and of a fresh bonus that scores the run's batches and learns from them."""
+    batches = []
+
+    class KeepingRun(Run):
+        def batches(self, *arguments, **parts):
+            for batch in super().batches(*arguments, **parts):
+                batches.append(batch.exclude("bonus", ("next", "intrinsic_reward")))
+                yield batch
+
+    (given,) = parse([case, "threads=1", "progress=false", "eval.episodes=1", "eval.max_steps=1"])
+    with tempfile.TemporaryDirectory() as out:
+        with KeepingRun(given | {"out": out}, lambda _: len(batches) > rollouts) as run:
+            ppo.train(run)
+        seconds = run.folder.read_metrics()["seconds"]
+    torch.set_num_threads(1)
+    bonus, laps = RepeatableNovelty.from_env(run.env, minibatch_size=run.settings.minibatch_size), []
+    for batch in batches:
+        bonus.update(bonus(batch))
+        laps.append(time.perf_counter())
+    steps = rollouts * run.settings.frames_per_batch
+    return (seconds[-1] - seconds[0]) / steps, (laps[-1] - laps[0]) / steps
 
 
 class Scroll(gym.Env):

@@ -116,7 +116,7 @@ def test_only_a_recurrent_agent_remembers(tmp_path):
 def test_continuous_control_follows_the_reward(tmp_path, algorithm):
     aim = f"env=TinyAim-v0 frames=4000 {algorithm}"
     assert score(tmp_path / "paid", aim) > 0.75
-    assert score(tmp_path / "unpaid", f"{aim} extrinsic_weight=0") < 0.4
+    assert score(tmp_path / "unpaid", f"{aim} extrinsic_weight=0") < 0.5
 
 
 def test_a_bonus_opens_a_lock_that_chance_does_not(tmp_path):

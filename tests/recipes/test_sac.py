@@ -96,7 +96,7 @@ def test_a_run_repeats_resumes_and_starts_another(tmp_path):
     train(tmp_path / "c", init_from=tmp_path / "a", seed=1, **{"sac.warmup_frames": 1000})
     started = load_checkpoint(tmp_path / "c")["parts"]["loss"]
     assert weights(load_policy(tmp_path / "c")).equal(weights(first.policy))
-    targets = [key for key in started if key.startswith("target_") and key.endswith("weight")]
+    targets = [key for key in started if key.startswith("target_") and key.endswith("weight") and "moments" not in key]
     assert targets
     assert all(started[key].equal(started[key.removeprefix("target_")]) for key in targets)
 

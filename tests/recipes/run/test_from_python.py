@@ -95,7 +95,7 @@ def test_dqn_starts_from_anothers_weights_with_its_own_epsilon_and_reads_them_on
     assert (float(source[-1].eps), float(tuned[-1].eps)) == pytest.approx((0.02, 0.3))
     assert weights(tuned).equal(weights(source))  # Both are still warming up.
     loss = load_checkpoint(tmp_path / "b")["parts"]["loss"]
-    targets = [key for key in loss if key.startswith("target_") and key.endswith("weight")]
+    targets = [key for key in loss if key.startswith("target_") and key.endswith("weight") and "moments" not in key]
     assert targets and all(loss[key].equal(loss[key.removeprefix("target_")]) for key in targets)
 
 
