@@ -64,6 +64,12 @@ def test_the_bonus_yields_to_a_reward_that_is_found_and_returns_when_it_falls_si
     assert share_after(found[0], steps(0 * flat), steps(0 * flat)) > 0.99
 
 
+def test_the_bonus_does_not_yield_to_crashes_that_end_the_episode():
+    ends = (torch.arange(4000) % 40 == 39).expand(25, -1)
+    assert share_after(steps(-1.0 * ends, ends, True)) == 1
+    assert share_after(steps(-1.0 * ends, ends)) < 0.05
+
+
 def test_the_size_of_the_batches_hardly_matters():
     batch, whole, pieces = steps(1.0 * (torch.rand(2, 600) < 0.01)), Balance(), Balance()
     whole(batch.clone())

@@ -88,6 +88,8 @@ class Balance(Carrier, Transform):
         returns, self.returns = discounted_sums(reward, self.gamma, self.returns, done)
         self.moments.update(torch.stack([reward, returns, reward != 0], -1))
 
+        # The charge for a death shows only what to avoid. An agent that has found nothing else would stand still.
+        reward = reward.where(~(terminated & (reward < before.clamp_max(0))), before)
         # A reward that is the same at every step tells nothing, except where an episode's end cuts it off.
         telling = (reward != torch.cat([self.previous, reward[:, :-1]], 1)) | (terminated & (reward != 0))
         self.previous = reward[:, -1:].clone()
