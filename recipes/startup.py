@@ -6,6 +6,15 @@ import os
 import sys
 from collections.abc import Iterator
 
+import psutil
+
+GLANCE_SECONDS = 0.04
+
+
+def a_core_is_busy() -> bool:
+    """It decides only how threads wait, never a result."""
+    return sum(psutil.cpu_percent(GLANCE_SECONDS, percpu=True)) > 50
+
 
 @contextlib.contextmanager
 def loading_torch() -> Iterator[None]:
@@ -15,7 +24,7 @@ def loading_torch() -> Iterator[None]:
         return
     # By default a thread spins for milliseconds while it waits for another, which on a busy machine needs its core.
     if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+        os.environ.setdefault("GOMP_SPINCOUNT", "0" if a_core_is_busy() else "2000")
     # Modules are never garbage, and searching their million objects for some takes a second, and again at the exit.
     gc.disable()
     try:
