@@ -15,10 +15,10 @@ from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torchrl.envs import EnvBase, ExplorationType, Transform, set_exploration_type
 
-from torchrl_explore.envs.infos import EpisodeInfos, Numbers
+from torchrl_explore.envs.infos import EpisodeInfos, Numbers, infos_of
 from torchrl_explore.recipes import build
 from torchrl_explore.recipes.run.info_means import InfoMeans
-from torchrl_explore.recipes.run.metrics import FINAL_COUNTS, Episodes, infos_of
+from torchrl_explore.recipes.run.metrics import FINAL_COUNTS, Episodes
 from torchrl_explore.recipes.seeding import seeded_generators
 from torchrl_explore.recipes.settings import Settings
 from torchrl_explore.state import derive_seed

@@ -14,7 +14,7 @@ from torchrl.collectors import Collector
 from torchrl.envs import Transform, TransformedEnv
 
 from torchrl_explore.checkpoints import replacing
-from torchrl_explore.envs.infos import EpisodeInfos, Numbers
+from torchrl_explore.envs.infos import Numbers, infos_of
 from torchrl_explore.errors import Diverged
 from torchrl_explore.recipes.run.info_means import InfoMeans
 from torchrl_explore.recipes.run.stagger import CUT_KEY
@@ -100,10 +100,6 @@ def on_tv(env: TransformedEnv, action: Tensor) -> Tensor:
         if isinstance(transform, NoisyTV) or (isinstance(transform, PixelNoise) and transform.kind == "on_demand"):
             asked |= transform.pressed(action)
     return asked
-
-
-def infos_of(env: TransformedEnv) -> EpisodeInfos | None:
-    return vars(env.base_env).get("infos")
 
 
 def ended_infos(env: TransformedEnv, workers: Collector | None = None) -> list[Numbers]:

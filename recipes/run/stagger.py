@@ -5,6 +5,7 @@ from tensordict import TensorDictBase
 from torchrl.data import Composite
 from torchrl.envs import Transform
 
+from torchrl_explore.envs.infos import infos_of
 from torchrl_explore.envs.simulator import flag_spec
 
 CUT_KEY = "cut_short"
@@ -33,9 +34,9 @@ class Stagger(Transform):
             cut[envs] = True
             cut &= ~next_tensordict.get("done")
             next_tensordict.update({key: next_tensordict.get(key) | cut for key in ("done", "truncated")})
-            infos = vars(self.parent.base_env).get("infos")
-            for env in cut.nonzero()[:, 0].tolist() if infos else ():
-                infos.drop(env)
+            if (infos := infos_of(self.parent)) is not None:
+                for env in cut.nonzero()[:, 0].tolist():
+                    infos.drop(env)
         return next_tensordict.set(CUT_KEY, cut)
 
     def _watch(self, truncated: torch.Tensor) -> None:

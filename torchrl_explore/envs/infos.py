@@ -14,6 +14,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
+from torchrl.envs import TransformedEnv
 
 Numbers = dict[str, float]  # By dotted name. A flag stays a bool.
 MOST_NAMES = 128
@@ -63,6 +64,10 @@ class EpisodeInfos:
 
     def watch(self, copies: list[gym.Env]) -> list[gym.Env]:
         return [Watched(copy, self, index) for index, copy in enumerate(copies)]
+
+
+def infos_of(env: TransformedEnv) -> EpisodeInfos | None:
+    return vars(env.base_env).get("infos")
 
 
 class PoolInfos(EpisodeInfos):

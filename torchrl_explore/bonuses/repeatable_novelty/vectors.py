@@ -33,9 +33,8 @@ class VectorReader(Reader):
     cue_count = 2
     least_radius = 0.5
     rarity_power = 0.5  # A tile that a wall cuts to a sliver is rare, and leads nowhere.
-    part_worth = (
-        12.0  # A step crosses few borders of tiles, and those tell travel from jiggling better than new views do.
-    )
+    # A step crosses few borders of tiles, and those tell travel from jiggling better than new views do.
+    part_worth = 12.0
     gain: Tensor
     origin: Tensor
     log_step: Tensor
