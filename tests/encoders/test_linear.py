@@ -16,9 +16,10 @@ def derivatives(function, rows, weight, bias):
     return output, first, torch.autograd.grad(sum(gradient.square().sum() for gradient in first), inputs)
 
 
-@pytest.mark.skipif(not products.HAS_ONEDNN, reason="needs oneDNN")
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 @pytest.mark.parametrize(("shape", "stride", "biased"), [((600,), 1, True), ((40, 15), 2, True), ((600,), 2, False)])
-def test_a_large_product_equals_torchs(shape, stride, biased):
+def test_a_large_product_equals_torchs(shape, stride, biased, monkeypatch):
+    monkeypatch.setattr(products, "ONEDNN_PAYS", True)
     rows = torch.randn(*shape, 96 * stride)[..., ::stride].requires_grad_()
     weight = (torch.randn(80, 96 * stride) / 10)[:, ::stride].requires_grad_()
     bias = torch.randn(80, requires_grad=True) if biased else None

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torchrl_explore.encoders.symbol_linear import is_eager_cpu
 
 LEAST_MULTIPLICATIONS = 3e6  # A smaller product is over before oneDNN has set itself up.
-HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+# With narrower vectors than AVX-512's it is the slower one.
+ONEDNN_PAYS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def onednn_linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -37,7 +38,7 @@ class Product(torch.autograd.Function):
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`nn.functional.linear`."""
     if not (
-        HAS_ONEDNN
+        ONEDNN_PAYS
         and is_eager_cpu(rows)
         and rows.numel() * weight.shape[0] >= LEAST_MULTIPLICATIONS
         and rows.ndim > 1
