@@ -8,7 +8,8 @@ gamma: 0.99
 gae_lambda: 0.95
 entropy_coeff: 0.01
 critic_coeff: 0.5
-ppo: {clip: 0.2}
+# Algorithm 1 adds the advantages as they are. Normalised, a bonus that says nothing still drives the policy into a corner.
+ppo: {clip: 0.2, normalize_advantage: false}
 agent: {architecture: tecle_policy, hidden: [448]}
 bonus: {weight: 1.0, normalize: return_std, discount: 0.99, episodic: false}
 when:
@@ -17,7 +18,8 @@ when:
   bonus=tecle,icm,rnd,icm_hindsight:
     bonus: {architecture: tecle_embedding, hidden: 256, lr: 1.0e-3, epochs: 4}
   bonus=tecle:
-    bonus: {standardize: true, sharpness: 1.0}
+    # The paper leaves the features' scale open. At a small one the CVAE ignores its latent, and rare views pay no more.
+    bonus: {standardize: true, sharpness: 16.0}
   bonus=icm_hindsight:
     bonus: {critic: pairwise, lam: 1.0}
   bonus=byol_explore,byol_hindsight:
