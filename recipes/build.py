@@ -5,7 +5,7 @@ import functools
 import inspect
 import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pydantic
@@ -133,33 +133,44 @@ def policy(settings: Settings, env: EnvBase) -> TensorDictModuleBase:
     return made
 
 
-def bonus_classes(settings: BonusSettings) -> list[type[Bonus]]:
+def bonus_parts(settings: BonusSettings) -> list[tuple[str, type[Bonus]]]:
     names = re.split(r"[+*]", settings.name)
     require(len(names) <= 2, f"bonus={settings.name}: combine two bonuses at most")
-    return [bonus_class(name) for name in names]
+    return [(name, bonus_class(name)) for name in names]
 
 
 def bonus_options(settings: Settings) -> dict[str, Any]:
-    """The options given to the bonus, converted to their types. A single bonus's defaults are filled in too."""
-    classes = bonus_classes(settings.bonus)
+    """The options given to the bonus, converted to their types. A single bonus's defaults are filled in too.
+
+    Those for one part of a combination alone lie under its name.
+    """
+    parts, given = bonus_parts(settings.bonus), dict(settings.bonus.model_extra or {})
     hidden = NOT_SETTABLE | (set() if settings.replay else {"minibatch_size"})
-    known = {name: option for cls in classes for name, option in cls.options().items() if name not in hidden}
-    plain = (bool, int, float, str, type(None))
-    options = {
-        name: option.default
-        for name, option in known.items()
-        if len(classes) == 1 and isinstance(option.default, plain)
-    }
-    for name, value in (settings.bonus.model_extra or {}).items():
-        require_choice(
-            "setting", f"bonus.{name}", [f"bonus.{other}" for other in (*known, *type(settings.bonus).model_fields)]
-        )
+    known = {name: {key: option for key, option in cls.options().items() if key not in hidden} for name, cls in parts}
+    shared = {key: option for own in known.values() for key, option in own.items()}
+    if len(parts) == 1:
+        plain = (bool, int, float, str, type(None))
+        options = {key: option.default for key, option in shared.items() if isinstance(option.default, plain)}
+    else:
+        apart = [name for name in known if isinstance(given.get(name), dict)]
+        options = {name: typed_options(given.pop(name), known[name], f"bonus.{name}") for name in apart}
+    options |= typed_options(given, shared, "bonus", type(settings.bonus).model_fields)
+    return dict(sorted(options.items()))
+
+
+def typed_options(
+    given: dict[str, Any], known: dict[str, inspect.Parameter], section: str, others: Iterable[str] = ()
+) -> dict[str, Any]:
+    """`others` are the section's further keys, which a misspelt one may have meant."""
+    options = {}
+    for name, value in given.items():
+        require_choice("setting", f"{section}.{name}", [f"{section}.{other}" for other in (*known, *others)])
         annotation = LENIENT_TYPES.get(known[name].annotation, known[name].annotation)
         try:
             options[name] = pydantic.TypeAdapter(annotation).validate_python(value)
         except pydantic.ValidationError as error:
-            raise SettingError(f"bonus.{name}={value}: {explain(error, {})}") from None
-    return dict(sorted(options.items()))
+            raise SettingError(f"{section}.{name}={value}: {explain(error, {})}") from None
+    return options
 
 
 def bonus_keys(names: list[str], env: EnvBase) -> list[NestedKey]:
@@ -176,14 +187,14 @@ def bonus_keys(names: list[str], env: EnvBase) -> list[NestedKey]:
 
 def bonus(settings: Settings, env: EnvBase, agent: TensorDictModuleBase | None = None) -> Bonus:
     options, parts = bonus_options(settings), []
-    classes = bonus_classes(settings.bonus)
+    classes = bonus_parts(settings.bonus)
     if settings.agent.share_belief and agent is not None:
-        sharers = any("belief" in cls.options() for cls in classes)
+        sharers = any("belief" in cls.options() for _, cls in classes)
         require(sharers, f"agent.share_belief needs a bonus with a belief, and {settings.bonus.name} has none")
         options["belief"] = agent.belief
     keys = bonus_keys(settings.bonus.keys, env) if settings.bonus.keys else None
-    for index, cls in enumerate(classes):
-        own = {name: value for name, value in options.items() if name in cls.options()}
+    for index, (part, cls) in enumerate(classes):
+        own = {name: value for name, value in options.items() if name in cls.options()} | options.get(part, {})
         parts.append(cls.from_env(env, seed=derive_seed(settings.seed, BONUS, index), in_keys=keys, **own))
     made = functools.reduce(operator.mul if "*" in settings.bonus.name else operator.add, parts)
     fits = settings.replay or made.epochs <= settings.epochs

@@ -5,6 +5,7 @@ from torch import Tensor
 from torchrl.objectives import LossModule
 
 from torchrl_explore.bonuses.base import Bonus
+from torchrl_explore.objectives.imitation import SelfImitation
 from torchrl_explore.objectives.optimizer import Optimizer, backward, windows
 
 
@@ -13,13 +14,22 @@ class Learner:
 
     Args:
         sequence_length: the consecutive steps that the agent's loss wants in a row, or 0 if it needs none.
+        imitation: its loss is added to the agent's.
     """
 
-    def __init__(self, loss: LossModule, optimizer: Optimizer, bonus: Bonus, *, sequence_length: int = 0) -> None:
+    def __init__(
+        self,
+        loss: LossModule,
+        optimizer: Optimizer,
+        bonus: Bonus,
+        *,
+        sequence_length: int = 0,
+        imitation: SelfImitation | None = None,
+    ) -> None:
         self.loss, self.optimizer, self.bonus, self.bonus_loss = loss, optimizer, bonus, bonus.loss
         self.weights = [weight for weight in loss.parameters() if weight.requires_grad]
         self.bonus_weights = bonus.own_parameters()
-        self.sequence_length = sequence_length
+        self.sequence_length, self.imitation = sequence_length, imitation
 
     @property
     def window(self) -> int:
@@ -29,6 +39,7 @@ class Learner:
     def step(self, minibatch: TensorDictBase, train_bonus: bool) -> dict[str, Tensor]:
         train_bonus = train_bonus and bool(self.bonus_weights)
         report = dict(self.loss(cut(minibatch, self.sequence_length)).items())
+        report |= self.imitation.loss() if self.imitation else {}
         backward(report)
         if train_bonus:
             own = self.bonus_loss(cut(minibatch, self.bonus.sequence_length))

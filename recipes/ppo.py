@@ -6,7 +6,7 @@ from torchrl.collectors import Collector
 from torchrl.data import ReplayBuffer, SamplerWithoutReplacement
 from torchrl.objectives import LossModule
 
-from torchrl_explore import Agent, TwoStreamGAE, VMPOLoss
+from torchrl_explore import Agent, SelfImitation, TwoStreamGAE, VMPOLoss
 from torchrl_explore.errors import require
 from torchrl_explore.objectives.minibatches import RowStorage
 from torchrl_explore.objectives.optimizer import Optimizer, window_length, windows
@@ -67,13 +67,16 @@ def train(run: Run) -> None:
     collector = Collector(run.envs, agent, postproc=run.postproc(bonus, normalizer), **run.collector_options)
     advantage, loss = make_advantage(settings, agent), make_loss(settings, agent).to(run.device)
     optimizer = Optimizer(settings.lr, settings.max_grad_norm, eps=1e-5).to(run.device)
-    learner = Learner(loss, optimizer, bonus, sequence_length=settings.agent.sequence_length if agent.belief else 0)
+    imitation = SelfImitation(agent, gamma=settings.gamma, **settings.imitation.model_dump())
+    length = settings.agent.sequence_length if agent.belief else 0
+    learner = Learner(loss, optimizer, bonus, sequence_length=length, imitation=imitation)
     buffer, keys = make_buffer(run, learner.window), [*agent.training_keys, *bonus.batch_keys]
 
     parts = {"policy": agent, "bonus": bonus, "normalizer": normalizer, "loss": loss, "optimizer": optimizer}
-    for batch in run.batches(collector, **parts):
+    for batch in run.batches(collector, imitation=imitation, **parts):
         optimizer.lr = run.lr
-        agent.rescale_targets(advantage(batch, run.bonus_weight))
+        imitation.observe(advantage(batch, run.bonus_weight), advantage.rewards(batch))
+        agent.rescale_targets(batch)
         bonus.observe(batch)
         buffer.empty()
         buffer.extend(windows(batch.select(*keys, strict=False), learner.window))

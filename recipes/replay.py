@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.data import RandomSampler, ReplayBuffer, Storage
 from torchrl.envs import Compose, Transform
 
 from torchrl_explore.bonuses.base import Bonus
 from torchrl_explore.errors import require
-from torchrl_explore.objectives.minibatches import take_rows
+from torchrl_explore.objectives.minibatches import load_rows, saved_rows, take_rows
 from torchrl_explore.objectives.rewards import shape_rewards
 from torchrl_explore.recipes.run import Run
 from torchrl_explore.transforms.normalize_bonus import NormalizeBonus
@@ -69,10 +69,7 @@ def join_steps(rows: TensorDictBase, gamma: float) -> TensorDictBase:
 
 
 class Replay:
-    """Fills a buffer, and samples it by the run's `minibatch_size` and `return_steps`.
-
-    As a part of a checkpoint it holds the filled rows only, and no transform.
-    """
+    """Fills a buffer, and samples it by the run's `minibatch_size` and `return_steps`."""
 
     def __init__(self, buffer: ReplayBuffer, run: Run) -> None:
         self.buffer, self.run = buffer, run
@@ -105,11 +102,7 @@ class Replay:
             yield from sample.split(settings.minibatch_size)
 
     def state_dict(self) -> dict[str, Any]:
-        count = len(self.buffer)
-        rows = self.buffer.storage[:count].clone().to_dict() if count else {}
-        return {"rows": rows, "count": count, "writer": self.buffer.writer.state_dict()}
+        return saved_rows(self.buffer)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state["count"]:
-            self.buffer.extend(TensorDict(state["rows"], [state["count"]]))
-        self.buffer.writer.load_state_dict(state["writer"])
+        load_rows(self.buffer, state)

@@ -30,6 +30,7 @@ from .errors import SettingError as SettingError
 from .modules.colored_noise import ColoredNoise as ColoredNoise
 from .modules.hindsight import Hindsight as Hindsight
 from .objectives.advantage import TwoStreamGAE as TwoStreamGAE
+from .objectives.imitation import SelfImitation as SelfImitation
 from .objectives.vmpo import VMPOLoss as VMPOLoss
 from .spaces import Spaces as Spaces
 from .testing.contract import check_bonus as check_bonus

@@ -11,32 +11,34 @@ from typing import Any
 from torchrl_explore.envs.minigrid_levels import usable_backend
 from torchrl_explore.errors import SettingError, require
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 GATE_WEIGHTS = 4  # The weight tensors of format 2's `RepeatableNovelty`.
 Tree = dict[str, Any]
-# Settings that a file of any format may lack, with what its run then did. A preset must not fill them in.
-WHERE_ABSENT: dict[str, Tree] = {
-    "agent": {"standardize": False, "separate_critic": False},
-    "ppo": {"bounds_coeff": 0.0},
+# What a run of format 2 did where its files do not say. A preset or today's default must not fill these in.
+AGENT_OF_2 = {"standardize": False, "separate_critic": False}
+BYOL_HINDSIGHT_OF_2 = {
+    "horizon": 8,
+    "target_half_life": 0,
+    "sequence_length": 16,
+    "lr": 1e-3,
+    "features": 32,
+    "belief_size": 64,
+    "hidden": 128,
+    "lam": 0.2,
+    "generator_gain": 1.0,
+    "invariance_weight": 1.0,
 }
 
 
 def upgrade_config(config: Tree, source: object) -> Tree:
     """The content of a run's `config.yaml`, with its `record`."""
     record = config.get("record")
-    upgrade(config, record.get("format_version") if isinstance(record, dict) else None, CONFIG_STEPS, source)
-    for section, values in WHERE_ABSENT.items():
-        if isinstance(config.get(section), dict):
-            config[section] = values | config[section]
-    return config
+    return upgrade(config, record.get("format_version") if isinstance(record, dict) else None, CONFIG_STEPS, source)
 
 
 def upgrade_checkpoint(checkpoint: Tree, source: object) -> Tree:
     """A run's checkpoint, or a policy's file, which has only the entry `policy`."""
-    upgrade(checkpoint, checkpoint.get("format_version"), CHECKPOINT_STEPS, source)
-    if isinstance(policy := checkpoint.get("policy"), dict) and (blueprint := policy.get("blueprint")):
-        blueprint["options"] = WHERE_ABSENT["agent"] | blueprint["options"]
-    return checkpoint
+    return upgrade(checkpoint, checkpoint.get("format_version"), CHECKPOINT_STEPS, source)
 
 
 def upgrade(tree: Tree, version: Any, steps: Mapping[int, Callable[[Tree], None]], source: object) -> Tree:
@@ -116,5 +118,26 @@ def drop_old_gates(bonus: Tree) -> bool:
     return bool(prefixes)
 
 
-CONFIG_STEPS = {1: config_from_1}
-CHECKPOINT_STEPS = {1: checkpoint_from_1}
+def config_from_2(config: Tree) -> None:
+    """A user may have edited this file into the settings of another run, so any section may be gone."""
+    config.setdefault("imitation", {"weight": 0.0})
+    for section, former in {"agent": AGENT_OF_2, "ppo": {"bounds_coeff": 0.0}}.items():
+        if isinstance(config.get(section), dict):
+            config[section] = former | config[section]
+    if isinstance(bonus := config.get("bonus"), dict):
+        parts = re.split(r"[+*]", bonus.get("name", ""))
+        if len(parts) == 1 and "hindsight_size" in bonus:
+            bonus.setdefault("invariance_weight", 1.0)
+        elif "byol_hindsight" in parts:  # A combination recorded only the options that were given.
+            bonus["byol_hindsight"] = {name: value for name, value in BYOL_HINDSIGHT_OF_2.items() if name not in bonus}
+
+
+def checkpoint_from_2(checkpoint: Tree) -> None:
+    if blueprint := checkpoint["policy"].get("blueprint"):
+        blueprint["options"] = AGENT_OF_2 | blueprint["options"]
+    if "parts" in checkpoint:
+        checkpoint["parts"].setdefault("imitation", {"count": 0})
+
+
+CONFIG_STEPS = {1: config_from_1, 2: config_from_2}
+CHECKPOINT_STEPS = {1: checkpoint_from_1, 2: checkpoint_from_2}

@@ -105,12 +105,17 @@ def added_transforms(collector: Collector, stock: int) -> list[Transform]:
     ]
 
 
+def staggers(env: TransformedEnv) -> list[Stagger]:
+    return [transform for transform in env.transform if isinstance(transform, Stagger)]
+
+
 def collector_state(collector: Collector) -> dict[str, Any]:
     """The noise's state and, where the simulator's can be saved, that and the step it is about to take."""
     state = {"noise": collector.env.transform.state_dict()}
     if isinstance(collector.env.base_env, MazeEnv):
         # `Collector.state_dict` leaves out the step that it holds between batches, and no public name reaches it.
         state |= {"simulator": collector.env.base_env.state_dict(), "step": collector._carrier.to_dict()}
+        state["staggers"] = [(each.steps, each.watching, each.cuts) for each in staggers(collector.env)]
     return state
 
 
@@ -124,5 +129,7 @@ def restore_collector(collector: Collector, state: dict[str, Any]) -> bool:
                 transform.forget()
         return False
     env.base_env.load_state_dict(state["simulator"])
+    for stagger, progress in zip(staggers(env), state.get("staggers", ()), strict=False):
+        stagger.steps, stagger.watching, stagger.cuts = progress
     collector._carrier = TensorDict(state["step"], env.batch_size).to(env.device)
     return True

@@ -130,6 +130,12 @@ class PPOSettings(Section):
     bounds_coeff: NonNegative = 0.0
 
 
+class ImitationSettings(Section):
+    weight: NonNegative = 0.0
+    horizon: Count = 256
+    capacity: Count = 16_384
+
+
 class VMPOSettings(Section):
     eta: Positive = 0.5
     alpha: Positive = 0.5
@@ -201,6 +207,7 @@ class Settings(Section):
     life_loss_terminal: bool = False
     agent: AgentSettings = AgentSettings()
     ppo: PPOSettings = PPOSettings()
+    imitation: ImitationSettings = ImitationSettings()
     vmpo: VMPOSettings = VMPOSettings()
     dqn: DQNSettings = DQNSettings()
     sac: SACSettings = SACSettings()

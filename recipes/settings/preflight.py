@@ -151,6 +151,9 @@ def require_memory(settings: Settings, env: EnvBase, device: torch.device) -> No
         steps[f"{settings.algorithm}.buffer_size={replay.buffer_size}"] = replay.buffer_size
         rows = settings.minibatch_size * min(replay.return_steps, settings.rollout_length)
         steps[f"minibatch_size={settings.minibatch_size}"] = rows
+    elif (imitation := settings.imitation).weight:
+        steps[f"imitation.capacity={imitation.capacity}"] = imitation.capacity
+        steps[f"imitation.horizon={imitation.horizon}"] = imitation.horizon * settings.num_envs
     step_bytes = env.fake_tensordict().bytes() + STEP_OVERHEAD
     for what, count in steps.items():
         require_fits(what, count * step_bytes, device)

@@ -11,6 +11,7 @@ from torchrl_explore.recipes.settings.source import RECIPES, Script, recipe_text
 
 ON_POLICY = (
     "epochs",
+    "imitation",
     "gae_lambda",
     "entropy_coeff",
     "critic_coeff",
@@ -50,6 +51,8 @@ def ignored_keys(settings: Settings) -> Iterator[tuple[str, str]]:
             yield "bonus.discount", f"{under}, except through bonus.normalize=centered or return_std"
     if not settings.agent.recurrent_size:
         yield "agent.sequence_length", "without agent.recurrent_size"
+    if not settings.imitation.weight:
+        yield from ((f"imitation.{key}", "without imitation.weight") for key in ("horizon", "capacity"))
     if settings.balance == "fixed":
         yield "bonus.yielding", "under balance=fixed"
     if bonus.schedule == "constant":

@@ -106,3 +106,24 @@ def test_the_critic_ascends_what_the_generator_descends_and_the_context_is_left_
     for part, sign in ((model.generator, 1), (model.critic, -1)):
         weight = next(part.parameters())
         torch.testing.assert_close(weight.grad, sign * torch.autograd.grad(objective, weight, retain_graph=True)[0])
+
+
+def test_the_invariance_weight_changes_the_bonus_and_not_the_losses():
+    models = []
+    for weight in (1.0, 0.25):
+        torch.manual_seed(0)
+        models.append(Hindsight.from_sizes(SIZE + ACTIONS, SIZE + BITS, invariance_weight=weight, seed=0))
+    steps = transitions(8)
+    (full, weighted), (losses, weighted_losses) = zip(
+        *[(m.score(*steps), m.losses(*steps)) for m in models], strict=True
+    )
+    assert full["invariance"].abs().min() > 0
+    torch.testing.assert_close(weighted, full | {"invariance": full["invariance"] / 4})
+    torch.testing.assert_close(weighted_losses, losses)
+
+
+def test_with_no_critic_only_the_reconstruction_is_left():
+    model = Hindsight.from_sizes(SIZE + ACTIONS, SIZE + BITS, critic=None)
+    for terms in (model.score(*transitions(8)), model.losses(*transitions(8))):
+        assert terms["invariance"].abs().max() < 1e-6 and terms["reconstruction"].min() > 0
+    assert not terms["invariance"].requires_grad

@@ -12,12 +12,13 @@ import torch
 import yaml
 from PIL import Image
 
-from helpers import TINY, TINY_GRID, TINY_MAZE, metrics, train, weights
+from helpers import TINY, TINY_GRID, TINY_MAZE, fails, metrics, train, weights
 from torchrl_explore import load_policy, make_env
 from torchrl_explore.checkpoints import load_checkpoint
 from torchrl_explore.names import BONUS_CLASSES
-from torchrl_explore.recipes import ppo, replay
+from torchrl_explore.recipes import build, ppo, replay
 from torchrl_explore.recipes.cli import main
+from torchrl_explore.recipes.run.folder import RunFolder
 
 DQN = ["algorithm=dqn", "dqn.warmup_frames=100", "dqn.updates_per_batch=2", "dqn.buffer_size=150", "log_every=0"]
 ATARI = [
@@ -170,3 +171,12 @@ def test_a_copied_recipe_runs_with_the_users_own_env_and_bonus(tmp_path):
         8,
         importlib.metadata.version("torch"),
     )
+
+
+def test_an_option_can_be_for_one_part_of_a_combination(tmp_path, capsys):
+    given = [*TINY_GRID, "bonus=icm+rnd", "bonus.lr=0.01"]
+    for frames in (64, 128):
+        train(tmp_path, *given, "bonus.rnd.lr=2e-2", f"frames={frames}")
+    settings = RunFolder(tmp_path).read_config()[0]
+    assert [part.lr for part in build.bonus(settings, make_env(settings.env)).parts.values()] == [0.01, 0.02]
+    fails(capsys, 2, "bonus.rnd.forward_weight", train, tmp_path / "other", *given, "bonus.rnd.forward_weight=0.5")

@@ -93,7 +93,7 @@ class Agent(TensorDictModuleBase):
             tensordict.set("previous_state", state)
             tensordict.set("recurrent_state", self.belief.next_state(hidden[..., self.encoder.size :], action))
         tensordict.set(self.action_key, self.actions.write(action)).set("action_log_prob", log_prob)
-        return tensordict.set("logits", logits).set("state_value", self._values(self._for_critic(hidden, tensordict)))
+        return tensordict.set("logits", logits).set("state_value", self.values_of(self._for_critic(hidden, tensordict)))
 
     def get_dist(self, tensordict: TensorDictBase) -> distributions.Distribution:
         """The policy on collected steps, `[rows, T]` if recurrent. Leaves the trunk's output for `critic`."""
@@ -128,7 +128,7 @@ class Agent(TensorDictModuleBase):
     def next_value(self, steps: TensorDictBase) -> Tensor:
         """The values of the next observations of collected steps."""
         hidden = self._hidden_at(steps["next"], steps.get("recurrent_state", None))
-        return self._values(self._for_critic(hidden, steps["next"]))
+        return self.values_of(self._for_critic(hidden, steps["next"]))
 
     @torch.no_grad()
     def rescale_targets(self, batch: TensorDictBase) -> None:
@@ -145,7 +145,7 @@ class Agent(TensorDictModuleBase):
         assert self.value_moments is not None
         return self.value_moments.mean.float(), self.value_moments.std.float().clamp_min(LEAST_VALUE_SCALE)
 
-    def _values(self, hidden: Tensor) -> Tensor:
+    def values_of(self, hidden: Tensor) -> Tensor:
         values = self.value_head(hidden)
         if self.value_moments is None:
             return values

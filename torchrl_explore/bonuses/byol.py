@@ -201,13 +201,47 @@ class BYOLExplore(Bonus):
 
 
 class BYOLHindsight(BYOLExplore):
-    """BYOL-Explore whose predictor is a `Hindsight` over (the open-loop state before the action, the action)."""
+    """BYOL-Explore whose predictor is a `Hindsight` over (the open-loop state before the action, the action).
+
+    Its defaults are those with which it crosses the paper's maze in two million frames. `preset=paper` has the paper's.
+    """
 
     more_options = (HindsightOptions,)
 
+    def __init__(
+        self,
+        belief: Belief,
+        action_embedding: nn.Module,
+        open_loop: nn.Module,
+        predictor: nn.Module,
+        *,
+        horizon: int = 1,
+        target_half_life: int = 300,  # A target that settles keeps rare things, such as coins, from being shed.
+        sequence_length: int = 4,
+        lr: float = 2e-3,
+        **options: Any,
+    ) -> None:
+        options |= {"horizon": horizon, "target_half_life": target_half_life, "sequence_length": sequence_length}
+        super().__init__(belief, action_embedding, open_loop, predictor, lr=lr, **options)
+
     @classmethod
-    def default_networks(cls, spaces: Spaces, *, hidden: int = 128, layers: int = 1, **options: Any) -> dict[str, Any]:
-        own = take_options(options, HindsightOptions)
+    def default_networks(
+        cls,
+        spaces: Spaces,
+        *,
+        features: int = 16,
+        belief_size: int = 16,
+        hidden: int = 96,
+        layers: int = 1,
+        lam: float = 0.1,
+        generator_gain: float = 0.1,
+        invariance_weight: float = 0.05,
+        **options: Any,
+    ) -> dict[str, Any]:
+        # The critic lags on rare states. So the generator is slowed, and invariance counts little in the bonus.
+        own = {"lam": lam, "generator_gain": generator_gain, "invariance_weight": invariance_weight}
+        own |= take_options(options, HindsightOptions)
+        options |= {"features": features, "belief_size": belief_size}
         networks = super().default_networks(spaces, hidden=hidden, layers=layers, **options)
         sizes = networks["belief"].state_size, networks["belief"].features
         hindsight = Hindsight.from_sizes(*sizes, hidden=hidden, layers=layers, normalize=True, **own)

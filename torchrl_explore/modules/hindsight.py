@@ -23,16 +23,18 @@ class HindsightOptions:
     Args:
         hindsight_size: the size of z, and of the generator's noise.
         generator_gain: scales what the generator adds to its noise. Below 1 it slows the generator against the critic.
-        critic: `dot`, which costs one pass a sample, or `pairwise`, which costs K.
+        critic: `dot`, which costs one pass a sample, or `pairwise`, which costs K. None removes it.
         lam: λ. Smaller values favour reconstruction over invariance.
+        invariance_weight: multiplies the invariance in the bonus, but not in the losses. 1 is Eq. 18.
         negatives: K, the number of z that the critic chooses among, counting the sample's own.
         temperature: divides the critic's scores.
     """
 
     hindsight_size: int = 16
     generator_gain: float = 1.0
-    critic: str = "dot"
+    critic: str | None = "dot"
     lam: float = 0.2  # The paper's 1 suits a pairwise critic. With a dot-product one it leaves more noise unexplained.
+    invariance_weight: float = 1.0
     negatives: int = 32
     temperature: float = 0.5
 
@@ -64,6 +66,13 @@ class DotProductCritic(nn.Module):
         query = nn.functional.normalize(self.context(context), dim=-1)
         own, others = (nn.functional.normalize(self.hindsight(z), dim=-1) for z in (own, others))
         return torch.cat([(query * own).sum(-1, keepdim=True), query @ others.T], -1)
+
+
+class NoCritic(nn.Module):
+    """g(x, z) = 0, which leaves z free to carry the whole outcome."""
+
+    def forward(self, context: Tensor, own: Tensor, others: Tensor) -> Tensor:
+        return own.new_zeros(*own.shape[:-1], 1 + len(others))
 
 
 class Generator(nn.Module):
@@ -102,7 +111,7 @@ class Hindsight(nn.Module):
         reconstructor: (context, z) to the outcome.
         critic: (context, z, K − 1 other z) to K scores, the sample's own first.
         noise_size, hindsight_size: of the generator's noise and of z.
-        lam, negatives, temperature: see `HindsightOptions`.
+        lam, invariance_weight, negatives, temperature: see `HindsightOptions`.
         normalize: compare unit vectors, as BYOL does.
     """
 
@@ -117,6 +126,7 @@ class Hindsight(nn.Module):
         noise_size: int,
         hindsight_size: int,
         lam: float = HindsightOptions.lam,
+        invariance_weight: float = HindsightOptions.invariance_weight,
         negatives: int = HindsightOptions.negatives,
         temperature: float = HindsightOptions.temperature,
         normalize: bool = False,
@@ -124,10 +134,11 @@ class Hindsight(nn.Module):
     ) -> None:
         super().__init__()
         require_positive(lam=lam, temperature=temperature, hindsight_size=hindsight_size)
-        require_non_negative(noise_size=noise_size)
+        require_non_negative(noise_size=noise_size, invariance_weight=invariance_weight)
         require(negatives >= 2, f"negatives must be 2 or more, not {negatives}")
         self.generator, self.reconstructor, self.critic = generator, reconstructor, critic
         self.noise_size, self.lam, self.temperature, self.normalize = noise_size, lam, temperature, normalize
+        self.invariance_weight = invariance_weight
         seed = resolve_seed(seed)
         self.randomness = Randomness(derive_seed(seed, 0))
         self.noise = ColoredNoise(0, noise_size, block_length=1024, seed=derive_seed(seed, 1))
@@ -148,18 +159,23 @@ class Hindsight(nn.Module):
     ) -> Self:
         """MLPs of `layers` hidden layers, each `hidden` wide. `options` are those of `HindsightOptions`."""
         chosen = HindsightOptions(**options)
-        require_choice("critic", chosen.critic, CRITICS)
+        if chosen.critic is not None:
+            require_choice("critic", chosen.critic, CRITICS)
         size, widths = chosen.hindsight_size, [hidden] * layers
         require_positive(hidden=hidden, layers=layers, generator_gain=chosen.generator_gain, hindsight_size=size)
         generator = Generator([context_size + outcome_size + size, *widths, size], chosen.generator_gain)
-        critic_keys = ["context", "hindsight", "other_hindsight"]
+        reconstructor = mlp_network(
+            [context_size + size, *widths, outcome_size], ["context", "hindsight"], "reconstruction"
+        )
+        critic = CRITICS[chosen.critic](context_size, size, widths) if chosen.critic else NoCritic()
         return cls(
             Network(generator, ["context", "outcome", "noise"], ["hindsight"]),
-            mlp_network([context_size + size, *widths, outcome_size], ["context", "hindsight"], "reconstruction"),
-            Network(CRITICS[chosen.critic](context_size, size, widths), critic_keys, ["scores"]),
+            reconstructor,
+            Network(critic, ["context", "hindsight", "other_hindsight"], ["scores"]),
             noise_size=size,
             hindsight_size=size,
             lam=chosen.lam,
+            invariance_weight=chosen.invariance_weight,
             negatives=chosen.negatives,
             temperature=chosen.temperature,
             normalize=normalize,
@@ -171,11 +187,12 @@ class Hindsight(nn.Module):
         """The two terms of Eq. 18 for `[envs, T, ..., size]` inputs, or `[count, size]` ones."""
         # z = generator(x, y, ε), for the context x and the outcome y
         hindsight = self._generate(context, outcome, self._noise_along_time(context.shape[:-1]))
+        scores = self._scores_against_bank(context, hindsight)
         return {
             # ‖f(x, z) − y‖² / λ
             "reconstruction": self._reconstruction_error(context, hindsight, outcome) / self.lam,
             # log(exp g(x, z) / mean_k exp g(x, z_k))
-            "invariance": invariance(self._scores_against_bank(context, hindsight) / self.temperature),
+            "invariance": self.invariance_weight * invariance(scores / self.temperature),
         }
 
     def losses(self, context: Tensor, outcome: Tensor) -> Terms:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torchrl.objectives.value.functional import generalized_advantage_estimate as gae
 
 from torchrl_explore.errors import require_fraction
-from torchrl_explore.objectives.rewards import shape_rewards
+from torchrl_explore.objectives.rewards import Rewards, shape_rewards
 
 
 class TwoStreamGAE(nn.Module):
@@ -51,13 +51,7 @@ class TwoStreamGAE(nn.Module):
     @torch.no_grad()
     def forward(self, batch: TensorDictBase, intrinsic_weight: float = 1.0) -> TensorDictBase:
         """`intrinsic_weight` multiplies the bonus."""
-        rewards = shape_rewards(
-            batch,
-            extrinsic_weight=self.extrinsic_weight,
-            intrinsic_weight=intrinsic_weight,
-            clip_reward=self.clip_reward,
-            life_loss_terminal=self.life_loss_terminal,
-        )
+        rewards = self.rewards(batch, intrinsic_weight)
         truncated = batch["next", "done"] & ~batch["next", "terminated"]
         value, intrinsic_value = batch["state_value"].split(1, -1)
         next_value, next_intrinsic_value = self._next_values(batch, truncated).split(1, -1)
@@ -73,6 +67,15 @@ class TwoStreamGAE(nn.Module):
 
         batch.set("advantage", advantage + intrinsic_advantage)
         return batch.set("value_target", torch.cat([target, intrinsic_target], -1))
+
+    def rewards(self, batch: TensorDictBase, intrinsic_weight: float = 1.0) -> Rewards:
+        return shape_rewards(
+            batch,
+            extrinsic_weight=self.extrinsic_weight,
+            intrinsic_weight=intrinsic_weight,
+            clip_reward=self.clip_reward,
+            life_loss_terminal=self.life_loss_terminal,
+        )
 
     def _next_values(self, batch: TensorDictBase, truncated: Tensor) -> Tensor:
         """V(o′ₜ). It is the V(oₜ₊₁) that the batch holds, except at a truncation and at the rollout's last step.

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
-from torchrl.data import LazyTensorStorage
+from torchrl.data import LazyTensorStorage, ReplayBuffer
 
 
 def take_rows(rows: TensorDictBase, indices: Tensor) -> TensorDictBase:
@@ -32,3 +32,17 @@ class RowStorage(LazyTensorStorage):
         if isinstance(cursor, Tensor) and cursor.ndim == 1 and len(cursor) and (cursor.diff() == 1).all():
             cursor = slice(int(cursor[0]), int(cursor[-1]) + 1)
         super().set(cursor, data, **options)
+
+
+def saved_rows(buffer: ReplayBuffer) -> dict[str, Any]:
+    """For a checkpoint: the buffer's filled rows only, and no transform."""
+    count = len(buffer)
+    rows = buffer.storage[:count].clone().to_dict() if count else {}
+    return {"rows": rows, "count": count, "writer": buffer.writer.state_dict()}
+
+
+def load_rows(buffer: ReplayBuffer, state: dict[str, Any]) -> None:
+    """Fills an empty buffer from `saved_rows`."""
+    if state["count"]:
+        buffer.extend(TensorDict(state["rows"], [state["count"]]))
+        buffer.writer.load_state_dict(state["writer"])

@@ -11,6 +11,8 @@ when:
     gae_lambda: 0.88
     entropy_coeff: 0.03
     agent: {hidden: [128]}
+    # On a long task a success is rare at first, and one update on it is not enough.
+    imitation: {weight: 0.01}
     # Its views change at every step, so the bonus need not look far ahead, and a death then costs less.
     bonus: {discount: 0.97}
     when:

@@ -10,7 +10,7 @@ from helpers import contents, fails, metrics, train, typed, weights
 from torchrl_explore import SettingError, load_policy, make_env, recipes
 from torchrl_explore.checkpoints import checkpoint_paths, load_checkpoint
 from torchrl_explore.migrations import CHECKPOINT_STEPS, CONFIG_STEPS, FORMAT_VERSION
-from torchrl_explore.recipes import ppo
+from torchrl_explore.recipes import build, ppo
 from torchrl_explore.recipes.cli import main
 from torchrl_explore.recipes.run.folder import RunFolder
 
@@ -111,3 +111,11 @@ def test_beside_an_old_default_bonus_the_other_part_keeps_its_weights_and_its_op
     assert targets and all(new[key].equal(old[key]) for key in targets if "moments" not in key)
     assert new["parts.second.optimizer.steps_0"] == old["optimizer.steps_0"] + 2
     assert new["parts.first.optimizer.steps_0"] == 2
+
+
+@pytest.mark.parametrize(("name", "horizon"), [("run_format_2_hindsight", 1), ("run_format_2_hindsight_combined", 8)])
+def test_an_old_hindsight_run_keeps_its_bonus(tmp_path, name, horizon):
+    settings = RunFolder(copied(tmp_path, name)[0]).read_config()[0]
+    bonus = build.bonus(settings, make_env(settings.env))
+    bonus = bonus.parts["first"] if "combined" in name else bonus
+    assert (bonus.horizon, bonus.predictor.invariance_weight, settings.imitation.weight) == (horizon, 1, 0)

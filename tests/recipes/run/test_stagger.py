@@ -1,6 +1,6 @@
 import pytest
 
-from helpers import TINY, metrics, train
+from helpers import TINY, TINY_MAZE, metrics, train
 from torchrl_explore import make_env
 from torchrl_explore.recipes.run.stagger import Stagger
 
@@ -18,3 +18,11 @@ def test_cut_episodes_count_in_no_figure(tmp_path, stagger, episodes):
     train(tmp_path, *TINY, "env=Pendulum-v1", "env_options.max_episode_steps=8", "frames=128", f"stagger={stagger}")
     last = metrics(tmp_path)[-1]
     assert (float(last["episode_length"]), int(last["episodes"])) == (8, episodes)
+
+
+def test_a_maze_run_that_stops_between_its_cuts_goes_on_exactly(tmp_path):
+    given = [*TINY_MAZE, "bonus=none", "stagger=true"]
+    train(tmp_path / "whole", *given)
+    for frames in (128, 192):
+        train(tmp_path / "parts", *given, f"frames={frames}")
+    assert metrics(tmp_path / "parts") == metrics(tmp_path / "whole")
