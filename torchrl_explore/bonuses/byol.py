@@ -203,7 +203,7 @@ class BYOLExplore(Bonus):
 class BYOLHindsight(BYOLExplore):
     """BYOL-Explore whose predictor is a `Hindsight` over (the open-loop state before the action, the action).
 
-    Its defaults are those with which it crosses the paper's maze in two million frames. `preset=paper` has the paper's.
+    Its defaults are tuned for short runs in small worlds, such as the paper's maze. `preset=paper` has the paper's.
     """
 
     more_options = (HindsightOptions,)
@@ -229,7 +229,6 @@ class BYOLHindsight(BYOLExplore):
         cls,
         spaces: Spaces,
         *,
-        features: int = 16,
         belief_size: int = 16,
         hidden: int = 96,
         layers: int = 1,
@@ -241,8 +240,7 @@ class BYOLHindsight(BYOLExplore):
         # The critic lags on rare states. So the generator is slowed, and invariance counts little in the bonus.
         own = {"lam": lam, "generator_gain": generator_gain, "invariance_weight": invariance_weight}
         own |= take_options(options, HindsightOptions)
-        options |= {"features": features, "belief_size": belief_size}
-        networks = super().default_networks(spaces, hidden=hidden, layers=layers, **options)
+        networks = super().default_networks(spaces, belief_size=belief_size, hidden=hidden, layers=layers, **options)
         sizes = networks["belief"].state_size, networks["belief"].features
         hindsight = Hindsight.from_sizes(*sizes, hidden=hidden, layers=layers, normalize=True, **own)
         return networks | {"predictor": hindsight}

@@ -10,7 +10,7 @@ when:
     max_grad_norm: 0.2
     gae_lambda: 0.88
     entropy_coeff: 0.03
-    agent: {hidden: [128]}
+    agent: {hidden: [128], layer_norm: true}
     # On a long task a success is rare at first, and one update on it is not enough.
     imitation: {weight: 0.01}
     # Its views change at every step, so the bonus need not look far ahead, and a death then costs less.

@@ -16,3 +16,4 @@ when:
     when:
       env_options.view=rgb:
         include: images
+        imitation: {weight: 0.0}
