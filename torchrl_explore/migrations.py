@@ -21,6 +21,7 @@ BYOL_HINDSIGHT_OF_2 = {
     "target_half_life": 0,
     "sequence_length": 16,
     "lr": 1e-3,
+    "features": 32,
     "belief_size": 64,
     "hidden": 128,
     "lam": 0.2,

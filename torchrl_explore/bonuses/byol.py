@@ -229,6 +229,7 @@ class BYOLHindsight(BYOLExplore):
         cls,
         spaces: Spaces,
         *,
+        features: int = 16,  # With more than z has, a layer of noise is not explained away.
         belief_size: int = 16,
         hidden: int = 96,
         layers: int = 1,
@@ -240,7 +241,8 @@ class BYOLHindsight(BYOLExplore):
         # The critic lags on rare states. So the generator is slowed, and invariance counts little in the bonus.
         own = {"lam": lam, "generator_gain": generator_gain, "invariance_weight": invariance_weight}
         own |= take_options(options, HindsightOptions)
-        networks = super().default_networks(spaces, belief_size=belief_size, hidden=hidden, layers=layers, **options)
+        options |= {"features": features, "belief_size": belief_size}
+        networks = super().default_networks(spaces, hidden=hidden, layers=layers, **options)
         sizes = networks["belief"].state_size, networks["belief"].features
         hindsight = Hindsight.from_sizes(*sizes, hidden=hidden, layers=layers, normalize=True, **own)
         return networks | {"predictor": hindsight}

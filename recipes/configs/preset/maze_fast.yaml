@@ -18,6 +18,7 @@ when:
       target_half_life: 300
       horizon: 1
       sequence_length: 4
+      features: 32
       belief_size: 16
       hidden: 96
       lr: 2.0e-3

@@ -7,6 +7,7 @@ settings:
   bonus:
     name: byol_hindsight
     target_momentum: 0.99
+    features: 16
     lam: 0.1
     invariance_weight: 0.05
     temperature: 0.5
@@ -15,4 +16,4 @@ settings:
 grid:
   noise: [none, brownian, pixels, on_demand]
   bonus.critic: [dot, null]
-  seed: [2, 4, 6]
+  seed: [1, 3, 5]
