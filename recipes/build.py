@@ -148,6 +148,7 @@ def bonus_options(settings: Settings) -> dict[str, Any]:
     hidden = NOT_SETTABLE | (set() if settings.replay else {"minibatch_size"})
     known = {name: {key: option for key, option in cls.options().items() if key not in hidden} for name, cls in parts}
     shared = {key: option for own in known.values() for key, option in own.items()}
+    options: dict[str, Any]
     if len(parts) == 1:
         plain = (bool, int, float, str, type(None))
         options = {key: option.default for key, option in shared.items() if isinstance(option.default, plain)}

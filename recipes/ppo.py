@@ -73,7 +73,8 @@ def train(run: Run) -> None:
     buffer, keys = make_buffer(run, learner.window), [*agent.training_keys, *bonus.batch_keys]
 
     parts = {"policy": agent, "bonus": bonus, "normalizer": normalizer, "loss": loss, "optimizer": optimizer}
-    for batch in run.batches(collector, imitation=imitation, **parts):
+    parts |= {"imitation": imitation}
+    for batch in run.batches(collector, **parts):
         optimizer.lr = run.lr
         imitation.observe(advantage(batch, run.bonus_weight), advantage.rewards(batch))
         agent.rescale_targets(batch)

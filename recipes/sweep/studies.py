@@ -1,4 +1,4 @@
-"""The papers' experiments as named sweeps, one file each in `configs/study`."""
+"""The papers' experiments and the hardest tasks as named sweeps, one file each in `configs/study`."""
 
 import importlib.resources
 import itertools
@@ -17,7 +17,6 @@ SMOKE = {
     "rollout_length": 8,
     "minibatch_size": 16,
     "eval.episodes": 1,
-    "env_options.max_steps": 12,
     "stop_return": None,
 }
 # Rough agent steps a second on one CPU core, for stating a cost.
@@ -56,11 +55,13 @@ def expand(name: str, arguments: list[str], smoke: bool = False) -> list[Flat]:
         points = list(map(list, itertools.product(*axes)))
     require_few(len(points) * len(overrides))
     base = {"out": f"runs/{name}{'_smoke' * smoke}"} | flatten(study["settings"])
-    return [
-        base | {key: value for part in point for key, value in part.items()} | (SMOKE if smoke else {}) | override
-        for point in points
-        for override in overrides
-    ]
+    runs = [base | {key: value for part in point for key, value in part.items()} for point in points]
+    return [run | (smoke_size(run | override) if smoke else {}) | override for run in runs for override in overrides]
+
+
+def smoke_size(run: Flat) -> Flat:
+    limit = "max_episode_steps" if env_family(run["env"]) == "gymnasium" else "max_steps"
+    return SMOKE | {f"env_options.{limit}": 12}
 
 
 def cost(runs: list[Flat]) -> str:

@@ -109,3 +109,12 @@ def test_a_check_catches_the_fault_that_it_is_for(broken, check):
 )
 def test_a_bonus_for_one_kind_of_space_is_checked_there(accepts):
     check_bonus(serving(accepts))
+
+
+def test_a_weight_that_counts_must_be_trained():
+    class Detached(RND):
+        def losses(self, steps):
+            return {name: 0 * value for name, value in super().losses(steps).items()}
+
+    with pytest.raises(AssertionError, match="did not train"):
+        CHECKS["update_moves_what_it_should"](Subject(Detached.from_env))

@@ -239,7 +239,7 @@ class BYOLHindsight(BYOLExplore):
         **options: Any,
     ) -> dict[str, Any]:
         # The critic lags on rare states. So the generator is slowed, and invariance counts little in the bonus.
-        own = {"lam": lam, "generator_gain": generator_gain, "invariance_weight": invariance_weight}
+        own: dict[str, Any] = {"lam": lam, "generator_gain": generator_gain, "invariance_weight": invariance_weight}
         own |= take_options(options, HindsightOptions)
         options |= {"features": features, "belief_size": belief_size}
         networks = super().default_networks(spaces, hidden=hidden, layers=layers, **options)

@@ -164,6 +164,17 @@ def check_loss_leaves_memory_alone(subject: Subject) -> None:
     expect_close(reward(bonus, late), reward(untouched, late), "the loss changed what the bonus remembers")
 
 
+def is_idle(subject: Subject, name: str) -> bool:
+    """Whether neither the bonus nor the loss depends on a weight, as on an open loop that looks no step ahead."""
+    batch, results = subject.data(), []
+    for shift in (0, 1):
+        bonus = subject.warm()
+        bonus.get_parameter(name).data.add_(shift)
+        scored = bonus(batch.clone())
+        results.append([scored[REWARD_KEY], *bonus.loss(scored).values()])
+    return all(map(torch.equal, *results))
+
+
 def check_update_moves_what_it_should(subject: Subject) -> None:
     env = subject.env()
     bonus = subject.fresh(env)
@@ -173,7 +184,8 @@ def check_update_moves_what_it_should(subject: Subject) -> None:
     for name, weight in bonus.named_parameters():
         moved = not torch.equal(weight, before[name])
         # A bias that cancels in a softmax or a difference rightly gets no gradient.
-        expect(moved or not weight.requires_grad or "bias" in name, f"an update did not train '{name}'")
+        excused = moved or not weight.requires_grad or "bias" in name or is_idle(subject, name)
+        expect(excused, f"an update did not train '{name}'")
         expect(not moved or weight.requires_grad or moves_targets, f"an update moved the frozen '{name}'")
 
 
