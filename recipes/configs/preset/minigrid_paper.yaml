@@ -18,7 +18,7 @@ when:
   bonus=tecle,icm,rnd,icm_hindsight:
     bonus: {architecture: tecle_embedding, hidden: 256, lr: 1.0e-3, epochs: 4}
   bonus=tecle:
-    # The paper leaves the features' scale open. At a small one the CVAE ignores its latent, and rare views pay no more.
+    # The paper leaves the features' scale open. At a small one, rare views pay no more than common ones.
     bonus: {standardize: true, sharpness: 16.0}
   bonus=icm_hindsight:
     bonus: {critic: pairwise, lam: 1.0}
