@@ -10,6 +10,7 @@ from torchrl.objectives.value.functional import reward2go
 
 from torchrl_explore.agents.actor_critic import Agent
 from torchrl_explore.errors import require_fraction, require_non_negative, require_positive
+from torchrl_explore.modules.memory import episode_ages
 from torchrl_explore.objectives.minibatches import RowStorage, load_rows, saved_rows
 from torchrl_explore.objectives.rewards import Rewards
 
@@ -63,11 +64,11 @@ class SelfImitation:
         if not len(envs):
             return
         reward, done, waiting = (recent[key][envs][:, order] for key in ("reward", "done", "waiting"))
-        chosen = waiting & (steps_to_reward(reward, done) < self.horizon)
+        chosen = waiting[..., 0] & leads_to_reward(reward[..., 0], done[..., 0], self.horizon)
         # The critic stands in for what has not happened yet.
         reward[:, -1] = batch["value_target"][envs, -1, :1]
         returns = reward2go(reward, done, self.gamma)
-        rows, times = chosen[..., 0].nonzero().T[:, -self.capacity :]
+        rows, times = chosen.nonzero().T[:, -self.capacity :]
         places = envs[rows], order[times]
         recent["waiting"][places] = False
         kept = recent.exclude("reward", "done", "waiting")[places].set("return", returns[rows, times])
@@ -101,12 +102,9 @@ class SelfImitation:
         load_rows(self.memory, state)
 
 
-def steps_to_reward(reward: Tensor, done: Tensor) -> Tensor:
-    """Along `[envs, T, 1]`, how far ahead the episode's next positive reward lies. Infinite where there is none."""
-    time = torch.arange(reward.shape[1], device=reward.device, dtype=reward.dtype)[:, None]
-
-    def next_time(events: Tensor) -> Tensor:
-        return time.where(events, torch.inf).flip(1).cummin(1).values.flip(1)
-
-    paid = next_time(reward > 0)
-    return (paid - time).where(paid <= next_time(done), torch.inf)
+def leads_to_reward(reward: Tensor, done: Tensor, horizon: int) -> Tensor:
+    """Along `[envs, T]`, whether the episode has a positive reward fewer than `horizon` steps ahead."""
+    far = torch.full((len(reward),), horizon, device=reward.device)
+    # With time reversed, the steps until an event are the age since it.
+    to_reward, to_end = (episode_ages(events.flip(1), far).flip(1) for events in (reward > 0, done))
+    return (to_reward < horizon) & (to_reward <= to_end)
