@@ -36,7 +36,7 @@ class SelfImitation:
         self,
         agent: Agent,
         *,
-        weight: float = 0.1,
+        weight: float = 0.01,
         gamma: float = 0.99,
         horizon: int = 256,
         capacity: int = 16_384,
