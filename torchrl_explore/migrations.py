@@ -11,7 +11,7 @@ from typing import Any
 from torchrl_explore.envs.minigrid_levels import usable_backend
 from torchrl_explore.errors import SettingError, require
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 GATE_WEIGHTS = 4  # The weight tensors of format 2's `RepeatableNovelty`.
 Tree = dict[str, Any]
 # What a run of format 2 did where its files do not say. A preset or today's default must not fill these in.
@@ -139,5 +139,21 @@ def checkpoint_from_2(checkpoint: Tree) -> None:
         checkpoint["parts"].setdefault("imitation", {"count": 0})
 
 
-CONFIG_STEPS = {1: config_from_1, 2: config_from_2}
-CHECKPOINT_STEPS = {1: checkpoint_from_1, 2: checkpoint_from_2}
+def config_from_3(config: Tree) -> None:
+    config.setdefault("patience", None)
+    for section, former in {"agent": {"center_images": False}, "imitation": {"rows": 256}}.items():
+        if isinstance(config.get(section), dict):
+            config[section] = former | config[section]
+    if isinstance(bonus := config.get("bonus"), dict) and "repeatable_novelty" in re.split(
+        r"[+*]", bonus.get("name", "")
+    ):
+        config["bonus"] = {"frontier": False, "milestones": False} | bonus
+
+
+def checkpoint_from_3(checkpoint: Tree) -> None:
+    if blueprint := checkpoint["policy"].get("blueprint"):
+        blueprint["options"].setdefault("center_images", False)
+
+
+CONFIG_STEPS = {1: config_from_1, 2: config_from_2, 3: config_from_3}
+CHECKPOINT_STEPS = {1: checkpoint_from_1, 2: checkpoint_from_2, 3: checkpoint_from_3}

@@ -13,7 +13,7 @@ from torchrl.collectors import Collector
 from torchrl.envs import Compose, Transform
 
 from torchrl_explore.checkpoints import checkpoint_paths, save_checkpoint
-from torchrl_explore.encoders.inputs import measure_vectors
+from torchrl_explore.encoders.inputs import measure_inputs
 from torchrl_explore.errors import Interrupted, require
 from torchrl_explore.precision import acting_in_float32, precision_of
 from torchrl_explore.recipes import build
@@ -228,7 +228,8 @@ class Run:
         torch.set_num_threads(self.collection_threads)
         self._frames_before, (batch, infos) = self.frames, source()
         self._open_row = self.tracker.add(self._use_all_threads(batch), infos)
-        self._unmeasured = batch.copy() if self.settings.agent.standardize else None
+        agent = self.settings.agent
+        self._unmeasured = batch.copy() if agent.standardize or agent.center_images else None
         if self._balanced:
             self._open_row["reward_scale"] = self.balance.rescale(batch)
         if not self.settings.eval.every and self.tracker.episodes_ended:
@@ -240,7 +241,7 @@ class Run:
         if measured is None:
             return
         if self._unmeasured is not None:  # Only now, so that the policy learns in the units in which it acted.
-            measure_vectors(self.parts["policy"], self._unmeasured)
+            measure_inputs(self.parts["policy"], self._unmeasured)
             self._unmeasured = None
         recorded = self._reports.take_means()
         self.seconds += time.perf_counter() - self._lap

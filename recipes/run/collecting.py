@@ -17,10 +17,12 @@ from torchrl_explore.bonuses.base import Bonus
 from torchrl_explore.devices import moved_by_a_collector
 from torchrl_explore.envs.maze import MazeEnv
 from torchrl_explore.recipes import build
+from torchrl_explore.recipes.run.patience import Patience
 from torchrl_explore.recipes.run.signals import STOPPING
 from torchrl_explore.recipes.run.stagger import Stagger
 from torchrl_explore.recipes.seeding import seed_generators
 from torchrl_explore.recipes.settings import Settings
+from torchrl_explore.spaces import Spaces
 from torchrl_explore.state import Carrier, derive_seed
 from torchrl_explore.transforms.normalize_bonus import NormalizeBonus
 from torchrl_explore.transforms.placement import in_torchrl_worker
@@ -47,6 +49,9 @@ def worker_env(settings: Settings, seed: int) -> TransformedEnv:
 
 
 def for_training(env: TransformedEnv, settings: Settings) -> TransformedEnv:
+    if settings.patience:
+        spaces, envs = Spaces.from_env(env), env.batch_size.numel()
+        env = env.append_transform(Patience(settings.patience, spaces, envs, reward_free=not settings.extrinsic_weight))
     return env.append_transform(Stagger()) if settings.stagger else env
 
 

@@ -117,6 +117,7 @@ class AgentSettings(Section):
     hidden: Annotated[list[Count], Field(min_length=1, max_length=MOST_LAYERS)] = [128, 128]
     layer_norm: bool = False
     standardize: bool = False
+    center_images: bool = False
     separate_critic: bool = False
     recurrent_size: Natural = 0
     sequence_length: Count = 16
@@ -134,6 +135,7 @@ class ImitationSettings(Section):
     weight: NonNegative = 0.0
     horizon: Count = 256
     capacity: Count = 16_384
+    rows: Count = 256
 
 
 class VMPOSettings(Section):
@@ -191,6 +193,7 @@ class Settings(Section):
     num_envs: Count = 16
     rollout_length: Count = 128
     stagger: bool = False
+    patience: Count | None = None
     epochs: Repeats = 4
     minibatch_size: Count = 256
     lr: Positive = 1e-3

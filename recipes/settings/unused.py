@@ -52,7 +52,7 @@ def ignored_keys(settings: Settings) -> Iterator[tuple[str, str]]:
     if not settings.agent.recurrent_size:
         yield "agent.sequence_length", "without agent.recurrent_size"
     if not settings.imitation.weight:
-        yield from ((f"imitation.{key}", "without imitation.weight") for key in ("horizon", "capacity"))
+        yield from ((f"imitation.{key}", "without imitation.weight") for key in ("horizon", "capacity", "rows"))
     if settings.balance == "fixed":
         yield "bonus.yielding", "under balance=fixed"
     if bonus.schedule == "constant":

@@ -39,6 +39,7 @@ def make_policy(
     recurrent_size: int,
     value_momentum: float | None,
     standardize: bool = False,
+    center_images: bool = False,
     separate_critic: bool = False,
     epsilon_greedy: dict[str, float] | None = None,
     soft: bool = False,
@@ -46,12 +47,13 @@ def make_policy(
     """An `Agent`, unless one of the last two arguments is given.
 
     Args:
-        standardize: read vectors by the statistics that `measure_vectors` gathers.
+        standardize: read vectors by the statistics that `measure_inputs` gathers.
+        center_images: subtract the mean image, which it gathers too.
         separate_critic: give an `Agent`'s values an encoder of their own.
         epsilon_greedy: the arguments of `EGreedyModule`, for a Q-network, its argmax and that.
         soft: for a `SoftActorCritic`.
     """
-    layers: dict[str, Any] = {"architecture": architecture, "layer_norm": layer_norm}
+    layers: dict[str, Any] = {"architecture": architecture, "layer_norm": layer_norm, "center_images": center_images}
 
     def trunk() -> Encoder:
         output = nn.Sequential(*([nn.LayerNorm(hidden[-1])] if layer_norm else []), nn.ReLU())

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from tensordict import TensorDictBase
@@ -31,7 +32,13 @@ class TwinCritics(nn.Module):
     """Two Q-functions, which share the encoder of images and grids."""
 
     def __init__(
-        self, spaces: Spaces, *, architecture: str, hidden: Sequence[int], layer_norm: bool, standardize: bool = False
+        self,
+        spaces: Spaces,
+        *,
+        hidden: Sequence[int],
+        layer_norm: bool,
+        standardize: bool = False,
+        **encoder_options: Any,
     ) -> None:
         super().__init__()
         observations = spaces.observations
@@ -40,9 +47,7 @@ class TwinCritics(nn.Module):
         if any(space.is_image or space.is_grid for space in observations.values()):
             # The norm keeps the features from drowning the action.
             output = nn.Sequential(nn.LayerNorm(hidden[0]), nn.Tanh())
-            self.encoder = Encoder(
-                spaces, hidden[0], architecture=architecture, output=output, standardize_vectors=standardize
-            )
+            self.encoder = Encoder(spaces, hidden[0], output=output, standardize_vectors=standardize, **encoder_options)
             size = self.encoder.size
         else:
             readers = [Inputs(space, measure_at=key if standardize else None) for key, space in observations.items()]

@@ -39,6 +39,7 @@ class Steps:
         first: true where a step does not continue the one before it. While scoring, that is an episode's start.
             In a loss it is also a window's start, or a row of a shuffled sample.
         saved: what scoring keeps for the loss, each `[envs, T, ...]`. It is stored under `"bonus"`.
+        rewarded: where the env's reward was positive. Only a bonus with memory gets it, while scoring.
     """
 
     observation: tuple[Tensor, ...]
@@ -46,6 +47,7 @@ class Steps:
     action: Tensor
     first: Tensor
     saved: Saved = field(default_factory=Saved)
+    rewarded: Tensor | None = None
 
     @functools.cached_property
     def follows(self) -> Tensor:

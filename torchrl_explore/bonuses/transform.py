@@ -122,6 +122,8 @@ class BonusTransform(EpisodeTracker, Transform):
         steps = self._transitions(batch)
         if self.has_memory:
             steps.first = self.episode_starts(steps, batch)
+            if (env_reward := batch.get(("next", "reward"), None)) is not None:
+                steps.rewarded = (env_reward > 0).reshape(*steps.first.shape, -1).any(-1)
         reward = self.score_steps(steps).reshape(*batch.shape, 1)
         saved = {name: value.reshape((*batch.shape, *value.shape[2:])).to(home) for name, value in steps.saved.items()}
         return reward.to(home), saved
@@ -186,7 +188,7 @@ class BonusTransform(EpisodeTracker, Transform):
 
     def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
         step = tensordict.select(*self.in_keys, self.action_key, "chosen_action", strict=False)
-        step.set("next", next_tensordict.select(*self.in_keys, "done"))
+        step.set("next", next_tensordict.select(*self.in_keys, "done", "reward", strict=False))
         reward, saved = self._score_batch(step.unsqueeze(-1))
         next_tensordict.set(self.out_keys[0], reward.squeeze(-1))
         group = self.saved_key

@@ -11,7 +11,7 @@ from torchrl_explore.layout import LARGE_SIDE
 Layers = Sequence[tuple[int, int, int, int]]  # Channels, kernel, stride and padding of each convolution.
 NATURE: Layers = [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)]
 SMALL: Layers = [(16, 2, 1, 0), (32, 2, 1, 0), (64, 2, 1, 0)]
-PATCH_SIDE, PATCH_CHANNELS, FEWEST_PATCHES = 8, 32, 4
+FEWEST_PATCHES = 4
 
 
 class Architecture(NamedTuple):
@@ -21,11 +21,13 @@ class Architecture(NamedTuple):
     on_grids: Layers = ()
     hidden: Sequence[int] = ()
     one_hot_grids: bool = False  # The papers' networks read a grid's codes as scaled numbers.
+    patches: tuple[int, int] | None = None  # Their side and channels, in place of `on_images`.
 
 
 ARCHITECTURES = {
     "fast": Architecture([(16, 8, 4, 0), (32, 4, 2, 0), (32, 3, 1, 0)], one_hot_grids=True),
-    "patches": Architecture(one_hot_grids=True),
+    "patches": Architecture(one_hot_grids=True, patches=(8, 32)),
+    "small_patches": Architecture(one_hot_grids=True, patches=(6, 16)),
     "nature": Architecture(NATURE, SMALL),
     "tecle_policy": Architecture(NATURE, SMALL, [256]),
     "tecle_embedding": Architecture([(32, 3, 2, 1)] * 4, [(32, 3, 2, 1)] * 3),
@@ -63,12 +65,12 @@ def residual_layers(channels: int, pooled: bool) -> list[nn.Module]:
     return [*layers, nn.ReLU()]
 
 
-def patch_layers(height: int, width: int, channels: int) -> list[nn.Module]:
+def patch_layers(height: int, width: int, channels: int, side: int, features: int) -> list[nn.Module]:
     """One convolution over patches that do not overlap. The bottom and right are padded, so no pixel is dropped."""
-    side = min(PATCH_SIDE, min(height, width) // FEWEST_PATCHES)
+    side = min(side, min(height, width) // FEWEST_PATCHES)
     margins = (0, -width % side, 0, -height % side)
     padding = [nn.ZeroPad2d(margins)] if any(margins) else []
-    return [*padding, nn.Conv2d(channels, PATCH_CHANNELS, side, stride=side), nn.ReLU(inplace=True)]
+    return [*padding, nn.Conv2d(channels, features, side, stride=side), nn.ReLU(inplace=True)]
 
 
 def convolutions(architecture: str, shape: tuple[int, ...], is_image: bool) -> list[nn.Module]:
@@ -78,9 +80,9 @@ def convolutions(architecture: str, shape: tuple[int, ...], is_image: bool) -> l
         return []
     if architecture == "residual":
         return residual_layers(channels, pooled=is_image)
-    if architecture == "patches" and is_image:
-        return patch_layers(*shape)
     large, named = is_image and side >= LARGE_SIDE, ARCHITECTURES[architecture]
+    if named.patches and is_image:
+        return patch_layers(shape[0], shape[1], channels, *named.patches)
     layers: list[nn.Module] = []
     for width, kernel, stride, padding in named.on_images if large else named.on_grids:
         layers += [(nn.Conv2d if large else GridConvolution)(channels, width, kernel, stride, padding), nn.ReLU(large)]

@@ -61,7 +61,8 @@ class Encoder(nn.Module):
         layer_norm: normalise each linear layer's output before its ReLU.
         output: a last module, such as an activation.
         newest_frame, standardize: see `Inputs`.
-        standardize_vectors: read vectors by the statistics that `measure_vectors` gathers, not by their bounds.
+        standardize_vectors: read vectors by the statistics that `measure_inputs` gathers, not by their bounds.
+        center_images: subtract the mean image, which `measure_inputs` gathers too.
         inputs: another encoder's `Inputs`, to share their statistics.
     """
 
@@ -80,6 +81,7 @@ class Encoder(nn.Module):
         newest_frame: bool = False,
         standardize: bool = False,
         standardize_vectors: bool = False,
+        center_images: bool = False,
         inputs: Sequence[Inputs] | None = None,
     ) -> None:
         super().__init__()
@@ -93,6 +95,7 @@ class Encoder(nn.Module):
                 newest_frame=newest_frame,
                 standardize=standardize,
                 measure_at=key if standardize_vectors else None,
+                center_at=key if center_images else None,
             )
             for key, space in spaces.observations.items()
         ]

@@ -12,6 +12,8 @@ from torchrl_explore.spaces import ObservationSpace
 
 STANDARD_CLIP = 5.0
 WIDEST_RANGE = 1e4  # Scaled by bounds further apart than this, everyday values would all look alike.
+CONTRAST = 4.0  # What changes in an image is faint beside its range, and must not be outweighed by the biases.
+MEASURED_IMAGES = 32  # Of each batch.
 CHUNK_ENTRIES = 2**22  # Converting this many entries at a time bounds the memory that a whole rollout needs.
 
 
@@ -90,6 +92,31 @@ class Standardized(nn.Module):
         self.scale.copy_((self.moments.variance + (1e-6 * self.moments.mean).square() + 1e-30).rsqrt())
 
 
+class Centered(nn.Module):
+    """An image less the mean of those that `observe` has taken in. A small sprite then stands out from its background.
+
+    Args:
+        key: where a batch holds the image.
+    """
+
+    mean: Tensor
+    batches: Tensor
+
+    def __init__(self, scaled: Scaled, key: NestedKey) -> None:
+        super().__init__()
+        self.scaled, self.shape, self.key = scaled, scaled.shape, key
+        self.register_buffer("mean", torch.zeros(self.shape))
+        self.register_buffer("batches", torch.zeros(()))
+
+    def forward(self, cells: Tensor) -> Tensor:
+        return self.scaled.forward(cells).sub_(self.mean).mul_(CONTRAST)
+
+    def observe(self, cells: Tensor) -> None:
+        self.batches += 1
+        sample = cells[:: max(1, len(cells) // MEASURED_IMAGES)]
+        self.mean.lerp_(self.scaled.forward(sample).mean(0), 1 / self.batches)
+
+
 class OneHot(nn.Module):
     """Symbols to one column for each code but the first, which is all zeros.
 
@@ -160,6 +187,7 @@ class Inputs(nn.Module):
         newest_frame: keep only the newest frame of a declared stack.
         standardize: standardise each entry by the statistics that `observe` gathers, and clip it at 5.
         measure_at: the observation's key. With it a vector of quantities is `Standardized`, whatever its bounds.
+        center_at: the observation's key. With it an image is `Centered`.
     """
 
     def __init__(
@@ -170,11 +198,12 @@ class Inputs(nn.Module):
         newest_frame: bool = False,
         standardize: bool = False,
         measure_at: NestedKey | None = None,
+        center_at: NestedKey | None = None,
     ) -> None:
         super().__init__()
         self.layout, self.newest_frame = space.layout, newest_frame
         self.spatial, codes = space.is_image or space.is_grid, space.codes
-        self.coding: OneHot | Scaled | Standardized
+        self.coding: OneHot | Scaled | Standardized | Centered
         if one_hot and codes is not None and codes.max() > 2:
             codes, first_code = (self.arrange(value[None])[0] for value in (codes, space.first_code))
             self.coding = OneHot(codes, first_code, noisy=space.layout.holds == "noisy_symbols")
@@ -182,7 +211,8 @@ class Inputs(nn.Module):
             self.coding = Standardized(self.arrange(space.low[None]).numel(), measure_at)
         else:
             bounds = space.low, space.high, has_useful_bounds(space)
-            self.coding = Scaled(*(self.arrange(value[None])[0] for value in bounds))
+            scaled = Scaled(*(self.arrange(value[None])[0] for value in bounds))
+            self.coding = Centered(scaled, center_at) if center_at is not None and space.is_image else scaled
         self.shape, self.symbolic = self.coding.shape, isinstance(self.coding, OneHot)
         self.moments = RunningMoments(self.shape) if standardize else None
 
@@ -205,9 +235,9 @@ class Inputs(nn.Module):
                 self.moments.update(self.convert(chunk))
 
 
-def measure_vectors(network: nn.Module, steps: TensorDictBase) -> None:
-    """Updates the statistics of the `Standardized` vectors that `network` reads."""
+def measure_inputs(network: nn.Module, steps: TensorDictBase) -> None:
+    """Updates the statistics of the `Standardized` vectors and `Centered` images that `network` reads."""
     for inputs in network.modules():
-        if isinstance(inputs, Inputs) and isinstance(coding := inputs.coding, Standardized):
+        if isinstance(inputs, Inputs) and isinstance(coding := inputs.coding, Standardized | Centered):
             rows = steps[coding.key]
             coding.observe(inputs.arrange(rows.reshape(-1, *rows.shape[steps.ndim :])))

@@ -59,7 +59,10 @@ def steps_for(bonus: Bonus, rollout: Step) -> Steps:
 
     before, after = (tuple(tensor(one[key]) for key in bonus.in_keys) for one in (rollout.observation, rollout.arrival))
     action = rollout.action if bonus.actions.discrete else rollout.action.reshape(*rollout.first.shape, -1)
-    return Steps(before, after, tensor(action), tensor(rollout.first | (not bonus.has_memory)))
+    first = tensor(rollout.first | (not bonus.has_memory))
+    return Steps(
+        before, after, tensor(action), first, rewarded=tensor(rollout.reward > 0) if bonus.has_memory else None
+    )
 
 
 def transitions(bonus: Bonus, scored: list[Steps], real: np.ndarray) -> TensorDictBase:

@@ -18,6 +18,10 @@ when:
   bonus=byol_hindsight:
     # Its defaults are sized for small worlds. These are BYOL-Explore's.
     bonus: {horizon: 8, target_half_life: 0, sequence_length: 16, features: 32, belief_size: 64, hidden: 128, lr: 1.0e-3}
+  algorithm=ppo:
+    when:
+      bonus=repeatable_novelty:
+        include: atari_frontier
   algorithm=dqn:
     lr: 2.5e-4
     minibatch_size: 64

@@ -119,3 +119,11 @@ def test_an_old_hindsight_run_keeps_its_bonus(tmp_path, name, horizon):
     bonus = build.bonus(settings, make_env(settings.env))
     bonus = bonus.parts["first"] if "combined" in name else bonus
     assert (bonus.horizon, bonus.predictor.invariance_weight, settings.imitation.weight) == (horizon, 1, 0)
+
+
+def test_an_old_config_on_atari_gets_nothing_of_the_new_agent(tmp_path):
+    out, _ = copied(tmp_path, "run_format_3")
+    train(tmp_path / "next", "--config", str(out / "config.yaml"), "env=ALE/Pong-v5", "frames=64", "eval.max_steps=2")
+    settings = RunFolder(tmp_path / "next").read_config()[0]
+    assert not (settings.patience or settings.agent.center_images or settings.bonus.frontier)
+    assert settings.imitation.rows == 256

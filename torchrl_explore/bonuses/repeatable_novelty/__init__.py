@@ -9,13 +9,14 @@ from torch import Tensor, nn
 from torchrl_explore.bonuses.base import Bonus
 from torchrl_explore.bonuses.repeatable_novelty.cells import CellReader
 from torchrl_explore.bonuses.repeatable_novelty.failures import FailureRates
+from torchrl_explore.bonuses.repeatable_novelty.frontier import Frontier
 from torchrl_explore.bonuses.repeatable_novelty.reader import Reader
 from torchrl_explore.bonuses.repeatable_novelty.repeats import Repeats
 from torchrl_explore.bonuses.repeatable_novelty.senses import Senses
 from torchrl_explore.bonuses.repeatable_novelty.vectors import VectorReader
 from torchrl_explore.bonuses.steps import Steps
 from torchrl_explore.encoders.network import mlp_network
-from torchrl_explore.errors import require_fraction, require_non_negative, require_positive
+from torchrl_explore.errors import require, require_fraction, require_non_negative, require_positive
 from torchrl_explore.modules.counter import EpisodicCounter
 from torchrl_explore.spaces import Spaces
 
@@ -40,6 +41,9 @@ class RepeatableNovelty(Bonus):
         aversion: the penalty for an action whose outcome never repeats. At 0 a TV is ignored, but not avoided.
         lifelong: weigh what is new by how rare it is over training. False makes all things equally rare.
         part_weight: of the term for new parts. 0 pays for whole views alone.
+        frontier: pay for the places that the fewest episodes have reached, instead of for new views and parts. It
+            suits pictures of one world that all episodes share, such as an Atari game.
+        milestones: with `frontier`, each positive reward of the env makes known places worth another visit.
         floor_quantile: the noise floor is this quantile of the squared distances from each arrival to the nearest
             earlier view of its episode, in the recent batch where that is least.
         radius_scale: two views are the same within this many times the noise floor. 0 matches exactly.
@@ -60,6 +64,8 @@ class RepeatableNovelty(Bonus):
         aversion: float = 1.0,
         lifelong: bool = True,
         part_weight: float = 1.0,
+        frontier: bool = False,
+        milestones: bool = False,
         floor_quantile: float = 0.1,
         radius_scale: float = 3.0,
         window: int = 512,
@@ -77,6 +83,11 @@ class RepeatableNovelty(Bonus):
         self.gate, self.gate_power, self.aversion, self.lifelong = gate, gate_power, aversion, lifelong
         self.part_weight, self.radius_scale = part_weight, radius_scale
         self.senses = Senses(readers, fingerprint_size)
+        require(
+            not frontier or all(isinstance(reader, CellReader) for reader in readers),
+            "frontier=true reads images and grids, and this observation has a vector: leave it out, or choose the keys",
+        )
+        self.frontier = Frontier(sum(reader.size for reader in readers), milestones) if frontier else None
         self.visits = EpisodicCounter(capacity)
         self.repeats = Repeats(min(window, capacity or window), floor_quantile)
         self.failure_rates = FailureRates(self.actions)
@@ -115,14 +126,18 @@ class RepeatableNovelty(Bonus):
         gate = self.failure_rates.bound(gate, action)
         trusted = (gate > TRUSTED) | (self.gate_power == 0)
 
-        visits = self.visits.count(views.start_hashes, views.arrival_hashes, steps.first)
-        new_view = (past.nearest > radius) & (visits == 1)
-        rarity, new_parts = self.senses.rarities(views, steps.first, trusted)
-        novelty = new_view * rarity + self.part_weight * new_parts.sqrt()
+        if self.frontier is not None:
+            novelty = steps.saved["frontier"] = self.senses.at_frontier(self.frontier, views, steps, trusted)
+        else:
+            visits = self.visits.count(views.start_hashes, views.arrival_hashes, steps.first)
+            new_view = (past.nearest > radius) & (visits == 1)
+            rarity, new_parts = self.senses.rarities(views, steps.first, trusted)
+            novelty = new_view * rarity + self.part_weight * new_parts.sqrt()
+            steps.saved.update(novel=new_view.float(), rarity=rarity, new_parts=new_parts)
 
         failing, unavoidable = self.failure_rates(action), self.failure_rates.least()
         penalty = (failing**AVERSION_POWER - unavoidable**AVERSION_POWER).clamp_min(0)
-        steps.saved.update(gate=gate, novel=new_view.float(), rarity=rarity, new_parts=new_parts)
+        steps.saved["gate"] = gate
         return gate**self.gate_power * novelty - self.aversion * penalty
 
     def take_in(self, steps: Steps) -> None:
@@ -131,7 +146,10 @@ class RepeatableNovelty(Bonus):
         self.repeats.observe(steps.saved["nearest"])
         self.failure_rates.observe(action, steps.saved["repeated"], steps.saved["agreement"])
         steps.saved["gate"] = self.failure_rates.bound(steps.saved["gate"], action)
-        self.senses.observe(steps, self.actions.as_vector(action), self.randomness, count=self.lifelong)
+        counts_parts = self.lifelong and self.frontier is None
+        self.senses.observe(steps, self.actions.as_vector(action), self.randomness, count=counts_parts)
+        if self.frontier is not None and self.lifelong:
+            self.frontier.observe()
 
     def losses(self, steps: Steps) -> dict[str, Tensor]:
         repeated = steps.saved["repeated"]

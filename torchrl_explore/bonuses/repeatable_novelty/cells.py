@@ -43,7 +43,7 @@ class CellReader(Reader):
         super().__init__([position])
         self.space, self.symbolic = space, space.codes is not None
         side = max(self._frame(space.low[None]).shape[1:3])
-        self.cell = max(min(CELL_PIXELS, side // LEAST_CELLS), math.ceil(side / MOST_CELLS)) if space.is_image else 1
+        self.cell = cell_side(side) if space.is_image else 1
         span = self._averaged((space.high - space.low).where(space.bounded, 1)[None])[0]
         self.shape, channels = span.shape, span.shape[-1]
         self.size = self.part_count = span.numel()
@@ -168,6 +168,11 @@ class CellReader(Reader):
 def wrapped(codes: Tensor, count: int) -> Tensor:
     """`codes % count` as indices. Floats divide many times faster than integers."""
     return codes.sub(codes.div(count).floor_(), alpha=count).long().clamp_(0, count - 1)
+
+
+def cell_side(pixels: int) -> int:
+    """For an image whose longer side has so many pixels."""
+    return max(min(CELL_PIXELS, pixels // LEAST_CELLS), math.ceil(pixels / MOST_CELLS))
 
 
 def cell_means(frames: Tensor, side: int) -> Tensor:
