@@ -33,7 +33,7 @@ def slow_worth(pairs, counts, episodes, starts, codes, first, trusted, rewarded)
             gained.update(seen)
         rewards += int(rewarded[env, time])
         new = shown(codes[env, time], rewards) - seen
-        prices = sorted((math.sqrt((episodes + 1) / (counts[pair] + 1)) - 0.5 for pair in new), reverse=True)
+        prices = sorted((math.sqrt((episodes + 1) / (counts[pair] + 1)) - 1 for pair in new), reverse=True)
         worth[env, time] = max(0, prices[2]) if len(prices) > 2 else 0
         if trusted[env, time]:
             seen |= new
@@ -89,13 +89,19 @@ def test_places_that_few_episodes_reach_pay_most():
     for _ in range(24):
         bonus.update(bonus(walk(env, [1, 1, 1])))
     paid = bonus(walk(env, [1, 1, 1, 1, 1, 0]))["bonus", "frontier"][0]
-    assert close(paid, torch.tensor([0.5, 0.5, 0.5, 4.5, 4.5, 0]))
+    assert close(paid, torch.tensor([0.0, 0, 0, 4, 4, 0]))
 
 
 @pytest.mark.parametrize("milestones", [True, False])
 def test_only_with_milestones_does_the_way_back_from_a_reward_pay(milestones):
     env = make_env(Hall)
-    make = functools.partial(RepeatableNovelty.from_env, env, frontier=True, milestones=milestones, seed=0)
+
+    def make():
+        bonus = RepeatableNovelty.from_env(env, frontier=True, milestones=milestones, seed=0)
+        bonus.update(bonus(walk(env, [0, 0])))
+        bonus.forget()
+        return bonus
+
     batch = make()(walk(env, [1] * 5 + [0] * 3))
     assert (batch["bonus", "frontier"][0, 5:] > 0).tolist() == [milestones] * 3
 

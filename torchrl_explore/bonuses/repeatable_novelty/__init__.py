@@ -83,8 +83,9 @@ class RepeatableNovelty(Bonus):
         self.gate, self.gate_power, self.aversion, self.lifelong = gate, gate_power, aversion, lifelong
         self.part_weight, self.radius_scale = part_weight, radius_scale
         self.senses = Senses(readers, fingerprint_size)
+        self.cell_readers = [reader for reader in readers if isinstance(reader, CellReader)]
         require(
-            not frontier or all(isinstance(reader, CellReader) for reader in readers),
+            not frontier or len(self.cell_readers) == len(readers),
             "frontier=true reads images and grids, and this observation has a vector: leave it out, or choose the keys",
         )
         self.frontier = Frontier(sum(reader.size for reader in readers), milestones) if frontier else None
@@ -127,7 +128,7 @@ class RepeatableNovelty(Bonus):
         trusted = (gate > TRUSTED) | (self.gate_power == 0)
 
         if self.frontier is not None:
-            novelty = steps.saved["frontier"] = self.senses.at_frontier(self.frontier, views, steps, trusted)
+            novelty = steps.saved["frontier"] = self.frontier.worth(self.cell_readers, steps, trusted)
         else:
             visits = self.visits.count(views.start_hashes, views.arrival_hashes, steps.first)
             new_view = (past.nearest > radius) & (visits == 1)

@@ -64,6 +64,10 @@ class CellReader(Reader):
     def forward(self, *observation: Tensor) -> Tensor:
         return self._without_wanderers(self._values(*observation))
 
+    def whole_codes(self, *observation: Tensor) -> Tensor:
+        """With no cell left out. Which are changes with the policy, and each change would make known places new."""
+        return self.rounded(self._values(*observation) / self.unit)
+
     def _without_wanderers(self, values: Tensor) -> Tensor:
         """A cell that shows a wandering thing, or the faint edge of one, is read as showing what it usually does."""
         if not self.wanderers.wandering.any():

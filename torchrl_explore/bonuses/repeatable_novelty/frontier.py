@@ -1,18 +1,20 @@
 """How near a step comes to the edge of all that the agent has reached, in a world that every episode shares."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
-from torchrl_explore.bonuses.repeatable_novelty.cells import LEVELS, wrapped
+from torchrl_explore.bonuses.repeatable_novelty.cells import LEVELS, CellReader, wrapped
 from torchrl_explore.bonuses.repeatable_novelty.sightings import EpisodeTable
+from torchrl_explore.bonuses.steps import Steps
 
 CODES = LEVELS + 1  # Rounding reaches both ends of the range. Higher codes wrap round.
 RANK = 3  # One or two rare pairs are a new pose in an old place. A new place has more.
-ROUTINE = 0.5  # Taken off every price, so that what each episode sees pays little.
 
 
 class Frontier(EpisodeTable):
-    """Prices what a pair of parts shows by √(1 / the share of episodes that have seen it), less `ROUTINE`.
+    """Prices what a pair of parts shows by √(1 / the share of episodes that have seen it) − 1.
 
     Each part is paired with one other, drawn at random. A sprite is then seen together with bits of the background,
     which tell one room from the next. A step is worth the third dearest of its pairs that are new in its episode.
@@ -49,7 +51,13 @@ class Frontier(EpisodeTable):
         new = ~self.mark(at_starts, places, first.T, trusted.T)
         self._note(torch.cat([at_starts.flatten(), places[new & trusted.T.unsqueeze(-1)]]), len(starts))
         fewest = self.counts.take(places).where(new, torch.inf).topk(min(RANK, len(self.offsets)), largest=False)
-        return (((self.episodes + 1) / (fewest.values[..., -1].T + 1)).sqrt() - ROUTINE).clamp_min(0)
+        return (((self.episodes + 1) / (fewest.values[..., -1].T + 1)).sqrt() - 1).clamp_min(0)
+
+    def worth(self, readers: Sequence[CellReader], steps: Steps, trusted: Tensor) -> Tensor:
+        sides = zip(*(steps.embed(reader.whole_codes) for reader in readers), strict=True)
+        starts, codes = (torch.cat(side, -1) for side in sides)
+        rewarded = torch.zeros_like(trusted) if steps.rewarded is None else steps.rewarded
+        return self(starts.transpose(0, 1)[steps.first.T], codes, steps.first, trusted, rewarded)
 
     def _rewards_so_far(self, first: Tensor, rewarded: Tensor) -> Tensor:
         total = rewarded.cumsum(1) + (self.rewards[:, None] if len(self.rewards) else 0)

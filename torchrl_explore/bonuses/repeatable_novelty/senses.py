@@ -6,7 +6,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from torchrl_explore.bonuses.repeatable_novelty.frontier import Frontier
 from torchrl_explore.bonuses.repeatable_novelty.reader import Reader
 from torchrl_explore.bonuses.repeatable_novelty.sightings import Sightings
 from torchrl_explore.bonuses.steps import Steps, encode
@@ -77,14 +76,6 @@ class Senses(nn.Module):
             prices.append(torch.stack([whole, reader.part_worth * new]))
         whole, new = torch.stack(prices).mean(0)
         return whole, new
-
-    def at_frontier(self, frontier: Frontier, views: Views, steps: Steps, trusted: Tensor) -> Tensor:
-        starts = [
-            reader.rounded(reader.scaled(values.transpose(0, 1)[steps.first.T]))
-            for reader, values in zip(self.readers, views.starts, strict=True)
-        ]
-        rewarded = torch.zeros_like(trusted) if steps.rewarded is None else steps.rewarded
-        return frontier(torch.cat(starts, -1), torch.cat(views.arrival_codes, -1), steps.first, trusted, rewarded)
 
     def observe(self, steps: Steps, actions: Tensor, randomness: Randomness, count: bool) -> None:
         """Measures the readers' units and, with `count`, how often each part shows what."""
