@@ -28,7 +28,8 @@ class Patience(Transform):
         super().__init__()
         images = [(key, space) for key, space in spaces.observations.items() if space.is_image and space.bounded.all()]
         require(images, "patience looks at pictures, and this env shows none with bounds: leave it out")
-        self.steps, self.reward_free, (self.key, self.space) = steps, reward_free, images[0]
+        self.steps, self.reward_free = steps, reward_free
+        self.key, self.space = images[0]
         self.low, self.span = float(self.space.low.min()), float(self.space.high.max() - self.space.low.min())
         self.seen = torch.zeros(envs, self._levels(self.space.low[None]).shape[1], dtype=torch.int32)
         self.idle = torch.zeros(envs, dtype=torch.int64)

@@ -65,7 +65,7 @@ class CellReader(Reader):
         return self._without_wanderers(self._values(*observation))
 
     def whole_codes(self, *observation: Tensor) -> Tensor:
-        """With no cell left out. Which are changes with the policy, and each change would make known places new."""
+        """With no cell left out. That choice shifts with the policy, and each shift would make known places new."""
         return self.rounded(self._values(*observation) / self.unit)
 
     def _without_wanderers(self, values: Tensor) -> Tensor:

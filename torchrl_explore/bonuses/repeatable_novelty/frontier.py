@@ -35,14 +35,13 @@ class Frontier(EpisodeTable):
         # The number of rewards is read as one more part, after the last.
         partners = [torch.randperm(part_count), *([torch.full((part_count,), part_count)] if milestones else [])]
         super().__init__(part_count * len(partners), CODES**2)
-        self.register_buffer(
-            "pairs", torch.stack([torch.arange(part_count).repeat(len(partners)), torch.cat(partners)])
-        )
+        owners = torch.arange(part_count).repeat(len(partners))
+        self.register_buffer("pairs", torch.stack([owners, torch.cat(partners)]))
         self.register_buffer("counts", torch.zeros(self.size))
         self.register_buffer("episodes", torch.zeros(()))
         # Scoring learns nothing, so what it finds waits here for `observe`.
         self.carry(uncounted=torch.float32, begun=torch.float32)
-        self.carry(rewards=torch.int64)
+        self.carry(rewards=torch.int64)  # How many each env's episode has had.
 
     def forward(self, starts: Tensor, codes: Tensor, first: Tensor, trusted: Tensor, rewarded: Tensor) -> Tensor:
         """The worth of each arrival, `[envs, T]`. The arguments are those of `Sightings`, with codes for parts."""
