@@ -34,7 +34,7 @@ MODES = ("eager", "CUDA graph", "torch.compile")
 
 def gradient_step(mode: str, precision: str, device: torch.device, repeats: int = 50) -> float:
     """Seconds for PPO's loss and its gradient, on one minibatch of Atari's fast preset."""
-    settings = compose({"env": GAME, "precision": precision})
+    settings = compose({"env": GAME, "bonus.name": "tecle", "precision": precision})
     env = make_env(GAME, 8, seed=0, backend="gymnasium", device=device)
     agent = build.policy(settings, env)
     with torch.no_grad():

@@ -57,7 +57,7 @@ def test_a_preset_follows_the_bonus_the_algorithm_and_the_env():
     assert compose({"env_options.view": "rgb"}).agent.architecture == "patches"
 
 
-@pytest.mark.parametrize("env", ["MiniGrid-Dynamic-Obstacles-6x6-v0", "CartPole-v1", "ALE/Pong-v5"])
+@pytest.mark.parametrize("env", ["MiniGrid-Dynamic-Obstacles-6x6-v0", "CartPole-v1"])
 def test_the_command_takes_the_librarys_defaults_for_the_default_bonus(env):
     chosen, normalizer = compose({"env": env}), NormalizeBonus()
     assert not chosen.bonus.model_extra
@@ -67,6 +67,11 @@ def test_the_command_takes_the_librarys_defaults_for_the_default_bonus(env):
     )
     assert (chosen.balance, chosen.extrinsic_weight) == ("auto", 1)
     assert compose({"env": env, "extrinsic_weight": 30}).balance == "fixed"
+
+
+def test_on_atari_the_frontier_reads_no_reward_in_a_run_without_rewards():
+    options = [compose({"env": "ALE/Pong-v5", "extrinsic_weight": weight}).bonus.model_extra for weight in (1, 0)]
+    assert options == [{"frontier": True, "milestones": True}, {"frontier": True, "milestones": False}]
 
 
 def test_the_paper_presets_are_the_papers_tables():
