@@ -118,12 +118,16 @@ def drop_old_gates(bonus: Tree) -> bool:
     return bool(prefixes)
 
 
-def config_from_2(config: Tree) -> None:
+def fill_sections(config: Tree, **formers: Tree) -> None:
     """A user may have edited this file into the settings of another run, so any section may be gone."""
-    config.setdefault("imitation", {"weight": 0.0})
-    for section, former in {"agent": AGENT_OF_2, "ppo": {"bounds_coeff": 0.0}}.items():
+    for section, former in formers.items():
         if isinstance(config.get(section), dict):
             config[section] = former | config[section]
+
+
+def config_from_2(config: Tree) -> None:
+    config.setdefault("imitation", {"weight": 0.0})
+    fill_sections(config, agent=AGENT_OF_2, ppo={"bounds_coeff": 0.0})
     if isinstance(bonus := config.get("bonus"), dict):
         parts = re.split(r"[+*]", bonus.get("name", ""))
         if len(parts) == 1 and "hindsight_size" in bonus:
@@ -141,9 +145,7 @@ def checkpoint_from_2(checkpoint: Tree) -> None:
 
 def config_from_3(config: Tree) -> None:
     config.setdefault("patience", None)
-    for section, former in {"agent": {"center_images": False}, "imitation": {"rows": 256}}.items():
-        if isinstance(config.get(section), dict):
-            config[section] = former | config[section]
+    fill_sections(config, agent={"center_images": False}, imitation={"rows": 256})
     if isinstance(bonus := config.get("bonus"), dict) and "repeatable_novelty" in re.split(
         r"[+*]", bonus.get("name", "")
     ):

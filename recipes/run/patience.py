@@ -7,6 +7,7 @@ from torchrl.envs import Transform
 
 from torchrl_explore.bonuses.repeatable_novelty.cells import LEVELS, cell_means, cell_side
 from torchrl_explore.errors import require
+from torchrl_explore.recipes.run.stagger import truncate
 from torchrl_explore.spaces import Spaces
 from torchrl_explore.transforms.noise import reset_mask
 
@@ -49,9 +50,7 @@ class Patience(Transform):
             found |= lost[:, 0].cpu()
         self.idle.add_(1).masked_fill_(found, 0)
         if self.idle.max() >= self.steps:
-            done = next_tensordict.get("done")
-            cut = (self.idle >= self.steps).to(done.device)[:, None] & ~done
-            next_tensordict.update({key: next_tensordict.get(key) | cut for key in ("done", "truncated")})
+            truncate(next_tensordict, (self.idle >= self.steps).to(next_tensordict.get("done").device)[:, None])
         return next_tensordict
 
     def _reset(self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase) -> TensorDictBase:

@@ -12,6 +12,13 @@ CUT_KEY = "cut_short"
 LONGEST_WATCH = 10_000  # Steps. Longer episodes are left as they are.
 
 
+def truncate(outcome: TensorDictBase, cut: torch.Tensor) -> torch.Tensor:
+    """Ends the episodes at `cut`. Returns those of them that had not ended anyway."""
+    cut = cut & ~outcome.get("done")
+    outcome.update({key: outcome.get(key) | cut for key in ("done", "truncated")})
+    return cut
+
+
 class Stagger(Transform):
     """Once most envs reach their time limit together, cuts each one's next episode at a different point.
 
@@ -32,8 +39,7 @@ class Stagger(Transform):
             self._watch(truncated)
         elif envs := self.cuts.pop(self.steps, None):
             cut[envs] = True
-            cut &= ~next_tensordict.get("done")
-            next_tensordict.update({key: next_tensordict.get(key) | cut for key in ("done", "truncated")})
+            cut = truncate(next_tensordict, cut)
             if (infos := infos_of(self.parent)) is not None:
                 for env in cut.nonzero()[:, 0].tolist():
                     infos.drop(env)

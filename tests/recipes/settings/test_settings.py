@@ -69,6 +69,12 @@ def test_the_command_takes_the_librarys_defaults_for_the_default_bonus(env):
     assert compose({"env": env, "extrinsic_weight": 30}).balance == "fixed"
 
 
+def test_on_atari_the_balance_sets_itself_unless_a_weight_is_named():
+    chosen = compose({"env": "ALE/Pong-v5"})
+    assert (chosen.balance, chosen.extrinsic_weight) == ("auto", 1)
+    assert compose({"env": "ALE/Pong-v5", "extrinsic_weight": 30}).balance == "fixed"
+
+
 def test_on_atari_the_frontier_reads_no_reward_in_a_run_without_rewards():
     options = [compose({"env": "ALE/Pong-v5", "extrinsic_weight": weight}).bonus.model_extra for weight in (1, 0)]
     assert options == [{"frontier": True, "milestones": True}, {"frontier": True, "milestones": False}]
