@@ -115,3 +115,9 @@ def check_workers(out, *arguments):
     assert (len(batches), batches[0].shape) == (3, (4, 16))
     for key in ("action", "observation"):
         assert not batches[0][key][0].equal(batches[0][key][2])
+
+
+def walk(env, actions):
+    todo = iter(actions)
+    policy = TensorDictModule(lambda: torch.tensor([next(todo)]), [], ["action"])
+    return env.rollout(len(actions), policy)

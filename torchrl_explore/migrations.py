@@ -11,7 +11,7 @@ from typing import Any
 from torchrl_explore.envs.minigrid_levels import usable_backend
 from torchrl_explore.errors import SettingError, require
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 GATE_WEIGHTS = 4  # The weight tensors of format 2's `RepeatableNovelty`.
 Tree = dict[str, Any]
 # What a run of format 2 did where its files do not say. A preset or today's default must not fill these in.
@@ -125,6 +125,12 @@ def fill_sections(config: Tree, **formers: Tree) -> None:
             config[section] = former | config[section]
 
 
+def fill_default_bonus(config: Tree, **former: Any) -> None:
+    bonus = config.get("bonus")
+    if isinstance(bonus, dict) and "repeatable_novelty" in re.split(r"[+*]", bonus.get("name", "")):
+        fill_sections(config, bonus=former)
+
+
 def config_from_2(config: Tree) -> None:
     config.setdefault("imitation", {"weight": 0.0})
     fill_sections(config, agent=AGENT_OF_2, ppo={"bounds_coeff": 0.0})
@@ -146,10 +152,7 @@ def checkpoint_from_2(checkpoint: Tree) -> None:
 def config_from_3(config: Tree) -> None:
     config.setdefault("patience", None)
     fill_sections(config, agent={"center_images": False}, imitation={"rows": 256})
-    if isinstance(bonus := config.get("bonus"), dict) and "repeatable_novelty" in re.split(
-        r"[+*]", bonus.get("name", "")
-    ):
-        config["bonus"] = {"frontier": False, "milestones": False} | bonus
+    fill_default_bonus(config, frontier=False, milestones=False)
 
 
 def checkpoint_from_3(checkpoint: Tree) -> None:
@@ -157,5 +160,9 @@ def checkpoint_from_3(checkpoint: Tree) -> None:
         blueprint["options"].setdefault("center_images", False)
 
 
-CONFIG_STEPS = {1: config_from_1, 2: config_from_2, 3: config_from_3}
-CHECKPOINT_STEPS = {1: checkpoint_from_1, 2: checkpoint_from_2, 3: checkpoint_from_3}
+def config_from_4(config: Tree) -> None:
+    fill_default_bonus(config, scenery=False)
+
+
+CONFIG_STEPS = {1: config_from_1, 2: config_from_2, 3: config_from_3, 4: config_from_4}
+CHECKPOINT_STEPS = {1: checkpoint_from_1, 2: checkpoint_from_2, 3: checkpoint_from_3, 4: lambda checkpoint: None}

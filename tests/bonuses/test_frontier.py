@@ -10,9 +10,8 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from tensordict.nn import TensorDictModule
 
-from helpers import REWARD, close
+from helpers import REWARD, close, walk
 from torchrl_explore import NoisyTV, RepeatableNovelty, SettingError, make_env
 from torchrl_explore.bonuses.repeatable_novelty.frontier import Frontier
 from torchrl_explore.integrations.rollout import Step, steps_for
@@ -75,12 +74,6 @@ class Hall(gym.Env):
         self.at = int(np.clip(self.at + (1 if action else -1), 0, 11))
         reward, self.paid = float(self.at == 5 and not self.paid), self.paid or self.at == 5
         return self.picture(), reward, False, False, {}
-
-
-def walk(env, actions):
-    todo = iter(actions)
-    policy = TensorDictModule(lambda: torch.tensor([next(todo)]), [], ["action"])
-    return env.rollout(len(actions), policy)
 
 
 def test_places_that_few_episodes_reach_pay_most():

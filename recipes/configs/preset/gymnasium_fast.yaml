@@ -37,6 +37,6 @@ when:
             ppo: {bounds_coeff: 0.01}
             bonus: {weight: 0.6}
       observation=image:
-        include: images
+        include: gymnasium_images
   observation=image:
     include: images

@@ -12,7 +12,8 @@ from torchrl_explore.bonuses.repeatable_novelty.failures import FailureRates
 from torchrl_explore.bonuses.repeatable_novelty.frontier import Frontier
 from torchrl_explore.bonuses.repeatable_novelty.reader import Reader
 from torchrl_explore.bonuses.repeatable_novelty.repeats import Repeats
-from torchrl_explore.bonuses.repeatable_novelty.senses import Senses
+from torchrl_explore.bonuses.repeatable_novelty.scenery import Scenery
+from torchrl_explore.bonuses.repeatable_novelty.senses import Senses, Views
 from torchrl_explore.bonuses.repeatable_novelty.vectors import VectorReader
 from torchrl_explore.bonuses.steps import Steps
 from torchrl_explore.encoders.network import mlp_network
@@ -41,6 +42,7 @@ class RepeatableNovelty(Bonus):
         aversion: the penalty for an action whose outcome never repeats. At 0 a TV is ignored, but not avoided.
         lifelong: weigh what is new by how rare it is over training. False makes all things equally rare.
         part_weight: of the term for new parts. 0 pays for whole views alone.
+        scenery: where the camera is found to glide, as in first person, pay for new colours, not new views and parts.
         frontier: pay for the places that the fewest episodes have reached, instead of for new views and parts. It
             suits pictures of one world that all episodes share, such as an Atari game.
         milestones: with `frontier`, each positive reward of the env makes known places worth another visit.
@@ -64,6 +66,7 @@ class RepeatableNovelty(Bonus):
         aversion: float = 1.0,
         lifelong: bool = True,
         part_weight: float = 1.0,
+        scenery: bool = True,
         frontier: bool = False,
         milestones: bool = False,
         floor_quantile: float = 0.1,
@@ -89,8 +92,13 @@ class RepeatableNovelty(Bonus):
             "frontier=true reads images and grids, and this observation has a vector: leave it out, or choose the keys",
         )
         self.frontier = Frontier(sum(reader.size for reader in readers), milestones) if frontier else None
+        images, window = (
+            [reader for reader in self.cell_readers if reader.space.is_image],
+            min(window, capacity or window),
+        )
+        self.scenery = Scenery(images, window) if scenery and images and not frontier else None
         self.visits = EpisodicCounter(capacity)
-        self.repeats = Repeats(min(window, capacity or window), floor_quantile)
+        self.repeats = Repeats(window, floor_quantile)
         self.failure_rates = FailureRates(self.actions)
         self.register_buffer("best_chance", torch.tensor(0.5))
 
@@ -130,16 +138,25 @@ class RepeatableNovelty(Bonus):
         if self.frontier is not None:
             novelty = steps.saved["frontier"] = self.frontier.worth(self.cell_readers, steps, trusted)
         else:
-            visits = self.visits.count(views.start_hashes, views.arrival_hashes, steps.first)
-            new_view = (past.nearest > radius) & (visits == 1)
-            rarity, new_parts = self.senses.rarities(views, steps.first, trusted)
-            novelty = new_view * rarity + self.part_weight * new_parts.sqrt()
-            steps.saved.update(novel=new_view.float(), rarity=rarity, new_parts=new_parts)
+            novelty = self._novelty(steps, views, past.nearest > radius, trusted)
 
         failing, unavoidable = self.failure_rates(action), self.failure_rates.least()
         penalty = (failing**AVERSION_POWER - unavoidable**AVERSION_POWER).clamp_min(0)
         steps.saved["gate"] = gate
         return gate**self.gate_power * novelty - self.aversion * penalty
+
+    def _novelty(self, steps: Steps, views: Views, far: Tensor, trusted: Tensor) -> Tensor:
+        """`far` marks the arrivals that are beyond the radius of all the episode's earlier views."""
+        new_view = far & (self.visits.count(views.start_hashes, views.arrival_hashes, steps.first) == 1)
+        rarity, new_parts = self.senses.rarities(views, steps.first, trusted)
+        whole = new_view * rarity.mean(0)
+        if self.scenery is not None:
+            images = [self.senses.readers.index(reader) for reader in self.scenery.readers]
+            steps.saved["scenery"] = self.scenery([views.arrivals[index] for index in images], steps.first)
+            if self.scenery.glides:
+                whole, new_parts[images] = steps.saved["scenery"], 0
+        steps.saved.update(novel=new_view.float(), rarity=rarity.mean(0), new_parts=new_parts.mean(0))
+        return whole + self.part_weight * steps.saved["new_parts"].sqrt()
 
     def take_in(self, steps: Steps) -> None:
         action = self._action(steps)
@@ -149,6 +166,8 @@ class RepeatableNovelty(Bonus):
         steps.saved["gate"] = self.failure_rates.bound(steps.saved["gate"], action)
         counts_parts = self.lifelong and self.frontier is None
         self.senses.observe(steps, self.actions.as_vector(action), self.randomness, count=counts_parts)
+        if self.scenery is not None:
+            self.scenery.observe(steps)
         if self.frontier is not None and self.lifelong:
             self.frontier.observe()
 

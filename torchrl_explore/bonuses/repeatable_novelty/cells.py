@@ -123,13 +123,26 @@ class CellReader(Reader):
         return wrapped(codes, self.slots)
 
     def cues(self, before: Tensor, after: Tensor) -> Tensor:
-        """How many cells show each level of each channel, and how much neighbouring cells differ."""
-        levels = (after / self._by_entry(self.level)).view(-1, *self.shape)
+        """The palette, and how much neighbouring cells differ."""
+        levels = self._levels(after)
+        roughness = sum(levels.diff(dim=axis).abs_().sum(1).sum(1) for axis in (1, 2))
+        return torch.cat([self._count(levels), roughness], 1).log1p_()  # type: ignore[list-item]
+
+    def palette(self, values: Tensor) -> Tensor:
+        """How many cells show each level of each channel."""
+        return self._count(self._levels(values))
+
+    def _levels(self, values: Tensor) -> Tensor:
+        return (values / self._by_entry(self.level)).view(-1, *self.shape)
+
+    def _count(self, levels: Tensor) -> Tensor:
         shown = wrapped(levels.round(), self.counted).flatten(1, 2).mT
         counts = levels.new_zeros(*shown.shape[:2], self.counted)
-        counts.scatter_add_(2, shown, levels.new_ones(1).expand_as(shown))
-        roughness = sum(levels.diff(dim=axis).abs_().sum(1).sum(1) for axis in (1, 2))
-        return torch.cat([counts.flatten(1), roughness], 1).log1p_()  # type: ignore[list-item]
+        return counts.scatter_add_(2, shown, levels.new_ones(1).expand_as(shown)).flatten(1)
+
+    def changed(self, before: Tensor, after: Tensor) -> Tensor:
+        """With no allowance for noise: to `_measure_noise`, a camera that never rests looks like it."""
+        return (after - before).abs_() > self._by_entry(self.level / 2)
 
     def observe(self, steps: Steps, randomness: Randomness) -> Tensor:
         sample = steps.sample(randomness, SAMPLE)

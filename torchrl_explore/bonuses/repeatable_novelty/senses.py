@@ -66,7 +66,10 @@ class Senses(nn.Module):
         return sum(reader.tolerance() for reader in self.readers)
 
     def rarities(self, views: Views, first: Tensor, trusted: Tensor) -> tuple[Tensor, Tensor]:
-        """How rare each arrival is, and how much of that lies in parts that are new in its episode."""
+        """How rare each arrival is, and how much of that lies in parts that are new in its episode.
+
+        Both are `[readers, envs, T]`.
+        """
         prices = []
         for index, (reader, sightings) in enumerate(zip(self.readers, self.sightings, strict=True)):
             start = views.starts[index].transpose(0, 1)[first.T]
@@ -74,7 +77,7 @@ class Senses(nn.Module):
             moved = reader.moved(views.starts[index], views.arrivals[index])
             whole, new = sightings(reader.parts_of(start), parts, first, trusted, moved)
             prices.append(torch.stack([whole, reader.part_worth * new]))
-        whole, new = torch.stack(prices).mean(0)
+        whole, new = torch.stack(prices, 1)
         return whole, new
 
     def observe(self, steps: Steps, actions: Tensor, randomness: Randomness, count: bool) -> None:
