@@ -19,15 +19,18 @@ from torchrl_explore.recipes.settings.compose import compose
 BUDGET, RUN_PATIENCE, STEP_PATIENCE = 360, 25, 60  # Seconds.
 GAME = "ALE/Qbert-v5"
 ATARI = f"env={GAME} backend=gymnasium bonus=tecle"
-RUNS = [
-    ATARI,
+GPU_ALONE = [
     f"{ATARI} precision=float32",
     f"{ATARI} num_envs=256 rollout_length=32 minibatch_size=2048",
     f"{ATARI} preset=paper",
+]
+BESIDE_THE_CPU = [
+    ATARI,
     f"env={GAME} backend=gymnasium",
-    # `device=auto` leaves the next on the CPU. These two rows show whether it is right to.
+    "env_options.view=rgb",
+    "env=maze bonus=byol_hindsight",
+    "noise=shuffle",
     "env=CartPole-v1",
-    "env=CartPole-v1 device=cpu",
 ]
 MODES = ("eager", "CUDA graph", "torch.compile")
 
@@ -72,14 +75,13 @@ def attempt(measure: Callable[[float], str], patience: float, deadline: float) -
 
 
 def runs(device: str, deadline: float) -> Table:
-    yield ["`torchrl-explore train …`", "steps/s"]
-    for case in RUNS:
-        arguments = case if "device=" in case else f"{case} device={device}"
+    def cell(arguments: str) -> str:
+        return attempt(lambda wait: f"{speed(arguments, patience=wait).steps_per_second:,.0f}", RUN_PATIENCE, deadline)
 
-        def measure(patience: float, arguments: str = arguments) -> str:
-            return f"{speed(arguments, patience=patience).steps_per_second:,.0f}"
-
-        yield [f"`{arguments}`", attempt(measure, RUN_PATIENCE, deadline)]
+    yield ["`torchrl-explore train …`, steps/s", "GPU", "CPU"]
+    for case in BESIDE_THE_CPU + GPU_ALONE:
+        on_device = cell(f"{case} device={device}")
+        yield [f"`{case}`", on_device, cell(f"{case} device=cpu") if case in BESIDE_THE_CPU else ""]
 
 
 def steps(device: str, deadline: float) -> Table:

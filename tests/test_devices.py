@@ -9,8 +9,9 @@ from fake_cuda import fake_cuda
 from torchrl.collectors import Collector
 from torchrl.envs import Compose
 
-from helpers import POLE, REWARD, TINY_GRID, TINY_MAZE, agent_and_batch, metrics, train, trained, typed
-from torchrl_explore import RND, NormalizeBonus, load_policy, recipes
+from helpers import POLE, REWARD, TINY, TINY_GRID, TINY_MAZE, agent_and_batch, metrics, train, trained, typed
+from mural import Mural
+from torchrl_explore import RND, NormalizeBonus, RepeatableNovelty, load_policy, make_env, recipes
 from torchrl_explore.bonuses.registry import BONUSES
 from torchrl_explore.recipes.ppo import make_loss
 from torchrl_explore.recipes.run.work import choose_device
@@ -75,6 +76,21 @@ def test_a_bonus_on_cuda_equals_the_cpu(name, cuda):
     )
 
 
+@pytest.mark.parametrize(("term", "options"), [("scenery", {}), ("frontier", {"frontier": True})])
+def test_the_default_bonus_reads_pictures_on_cuda_as_on_the_cpu(term, options, cuda):
+    env = make_env(Mural, 16, seed=0)
+    bonus = RepeatableNovelty.from_env(env, seed=0, **options)
+    moved = copy.deepcopy(bonus).to(cuda)
+    for _ in range(4):
+        batch = env.rollout(24)
+        ours, theirs = bonus(batch.clone()), moved(batch.to(cuda))
+        bonus.update(ours)
+        moved.update(theirs)
+    assert ours["bonus", term].any()
+    # A cell's mean that lies between two levels may be rounded to either.
+    assert (theirs[REWARD].cpu() - ours[REWARD]).abs().mean() < 0.02 * ours[REWARD].abs().mean()
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", BONUSES)
 def test_a_bonus_loss_never_waits_for_the_gpu(name):
@@ -120,6 +136,7 @@ RUNS = {
     "grid": [*GRID, "noise=shuffle+sticky", "epochs=1"],
     "recurrent": [*GRID, "bonus=tecle", "noise=gaussian", "algorithm=vmpo", "agent.recurrent_size=4", "epochs=1"],
     "pictures": [*GRID, "env_options.view=rgb", "noise=white+clock+drift", "precision=bfloat16", "epochs=1"],
+    "atari": ["env=ALE/Breakout-v5", "backend=gymnasium", "noise=static", "eval.max_steps=4", "epochs=1", *TINY],
     "vectors": [*PENDULUM, "noise=white+clock+drift", "epochs=1"],
     "dqn": [*GRID, "algorithm=dqn", "dqn.warmup_frames=0", "dqn.updates_per_batch=2", "bonus=rnd", "log_every=0"],
     "sac": [*PENDULUM, "algorithm=sac", "sac.warmup_frames=0", "sac.updates_per_batch=2", "log_every=0"],

@@ -9,6 +9,7 @@ from torchrl_explore.bonuses.repeatable_novelty.reader import Reader, settled
 from torchrl_explore.bonuses.repeatable_novelty.restlessness import Restlessness
 from torchrl_explore.bonuses.repeatable_novelty.wanderers import Wanderers
 from torchrl_explore.bonuses.steps import Steps
+from torchrl_explore.encoders.inputs import chunk_rows
 from torchrl_explore.spaces import ObservationSpace
 from torchrl_explore.state import Randomness
 
@@ -21,7 +22,7 @@ UNIT_OVER_NOISE = 5.0
 BEYOND_NOISE = 7.0  # A part has moved if it changed by this many times what noise usually changes it.
 BLUR = 1.0  # In cells.
 LOOKS, LOOK_LEVELS = 251, 4  # A cell's look is a hash of its channels, in steps of this many levels.
-CACHED_ENTRIES = 2**17  # Pixels are averaged this many at a time, so that their floats stay in cache.
+CACHED_ENTRIES = 2**17  # A CPU averages this many pixels at a time, so that their floats stay in cache.
 
 
 class CellReader(Reader):
@@ -87,7 +88,7 @@ class CellReader(Reader):
         rows = observation[self.positions[0]]
         if self.cell == 1:
             return self._averaged(rows).flatten(1)
-        chunks = rows.split(max(1, CACHED_ENTRIES // self.space.shape.numel()))
+        chunks = rows.split(max(1, CACHED_ENTRIES // self.space.shape.numel()) if rows.is_cpu else chunk_rows(rows))
         return torch.cat([self._averaged(chunk).flatten(1) for chunk in chunks])
 
     def _frame(self, rows: Tensor) -> Tensor:
