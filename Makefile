@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment on first use.
 PYTHON ?= python3
 # What to install before the package, such as TORCH="torch --index-url https://download.pytorch.org/whl/cpu".
-TORCH ?= torch==2.13.0
+TORCH ?= torch==2.16.0
 ARGS ?= env=MiniGrid-DoorKey-8x8-v0 noise=shuffle stop_return=0.85
 DEV = .venv-dev/bin
 

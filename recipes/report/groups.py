@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from torchrl_explore.recipes.report.results import Result, leave_out
 from torchrl_explore.recipes.settings import Settings
@@ -11,8 +11,6 @@ from torchrl_explore.recipes.settings.keys import Flat, comparable, defining, di
 
 # A run may change these as it goes, but its figures depend on them.
 PROTOCOL = ("frames", "stop_return", "eval")
-
-Item = TypeVar("Item")
 
 
 @dataclass
@@ -27,7 +25,7 @@ class Group:
         return self.settings["bonus.name"]
 
 
-def split(items: Iterable[Item], key: Callable[[Item], Any]) -> list[list[Item]]:
+def split[Item](items: Iterable[Item], key: Callable[[Item], Any]) -> list[list[Item]]:
     parts = collections.defaultdict(list)
     for item in items:
         parts[comparable(key(item))].append(item)

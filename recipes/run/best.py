@@ -87,7 +87,7 @@ class BestPolicy:
         try:
             state = read_state(self.path)
             evidence, self.frames, self.weights = state["evidence"], state["frames"], state["policy"]["weights"]
-        except (Damaged, KeyError):
+        except Damaged, KeyError:
             return RunFolder.set_aside(self.path)
         self.training_return, self.compared_at = evidence["training_return"], evidence["compared_at"]
         self.figures = evidence["figures"] if evidence["protocol"] == self.protocol else None

@@ -251,7 +251,7 @@ class Settings(Section):
         return self.lr / slowing * (LR_DROP if self.lr_drop_frames is not None and frames >= self.lr_drop_frames else 1)
 
     @model_validator(mode="after")
-    def check_together(self) -> "Settings":
+    def check_together(self) -> Settings:
         family, noises = env_family(self.env), self.noise.name + (self.eval.noise or [])
         require("brownian" not in noises or family == "maze", "noise=brownian moves the blocks of env=maze only")
         require(

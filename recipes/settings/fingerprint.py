@@ -25,6 +25,7 @@ from torchrl_explore.recipes.settings.source import digest, module_files, texts_
 
 MOST_VALUES = 20_000  # The nearest ones. A large package that is installed in place counts as the user's code.
 PLAIN = int | float | str | bytes | None
+SUBSCRIPT = ("BINARY_OP", 26)  # The instruction for `a[b]`.
 Instruction = tuple[str, Any]
 
 
@@ -111,10 +112,11 @@ def part_read(value: Any, following: list[Instruction]) -> Any:
     """Of `args.size` or `config["size"]` only the size, because the same object may hold the run's seed."""
     with contextlib.suppress(AttributeError, LookupError, TypeError):
         match following[:2]:
-            case [("LOAD_ATTR" | "LOAD_METHOD", name), *_] if not inspect.isbuiltin(part := getattr(value, name)):
+            case [("LOAD_ATTR", name), *_] if not inspect.isbuiltin(part := getattr(value, name)):
                 return part_read(part, following[1:])
-            case [("LOAD_CONST", key), ("BINARY_SUBSCR", _)] if isinstance(value, Mapping) and key in value:
-                return part_read(value[key], following[2:])
+            case [("LOAD_CONST" | "LOAD_SMALL_INT", key), step] if step == SUBSCRIPT:
+                if isinstance(value, Mapping) and key in value:
+                    return part_read(value[key], following[2:])
     return value
 
 
@@ -123,8 +125,6 @@ def instructions(code: types.CodeType) -> Iterator[Instruction]:
     for step in dis.get_instructions(code):
         if inspect.iscode(step.argval):
             yield from instructions(step.argval)
-        elif step.opname == "KW_NAMES":  # Python 3.11 does not look these up.
-            yield step.opname, code.co_consts[step.arg or 0]
         elif step.opname not in ("NOP", "EXTENDED_ARG"):
             yield step.opname, sorted(map(repr, step.argval)) if isinstance(step.argval, frozenset) else step.argval
 

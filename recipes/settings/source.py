@@ -52,7 +52,7 @@ class RecipeRecord(BaseModel):
         parts = [] if self.packaged_in else [f"{self.name}@{self.digest[:8]}"]
         return " ".join(parts + ([f"bonus@{self.bonus_digest[:8]}"] if self.bonus_digest else [])) or None
 
-    def change_since(self, saved: "RecipeRecord") -> str | None:
+    def change_since(self, saved: RecipeRecord) -> str | None:
         """Why this code may not go on with a run of `saved`. A packaged recipe may, from one release to the next."""
         upgraded = self.packaged_in and saved.packaged_in and self.packaged_in != saved.packaged_in
         if self.digest != saved.digest and not upgraded:
@@ -142,7 +142,7 @@ def module_files(names: Iterable[str]) -> Iterator[Path]:
     for name in names:
         try:
             origin = getattr(importlib.util.find_spec(name), "origin", None)
-        except (ImportError, ValueError):  # Building the bonus will name what is missing.
+        except ImportError, ValueError:  # Building the bonus will name what is missing.
             continue
         if origin and origin.endswith(".py"):
             yield Path(origin).resolve()

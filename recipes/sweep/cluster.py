@@ -1,10 +1,11 @@
-"""A sweep on Slurm or Ray, through Hydra's launchers.
+"""A sweep on Slurm, through Hydra's launcher, or on Ray.
 
 Other machines get no signal from this one, so each sweep has a folder of its own under `<out>/.launcher`, which holds
 its plan and its logs, and a stop file that its jobs watch. The `submitter` process makes that file.
 """
 
 import dataclasses
+import importlib.util
 import json
 import secrets
 import shutil
@@ -21,12 +22,8 @@ from torchrl_explore.recipes.sweep.places import Planned
 from torchrl_explore.recipes.sweep.tether import POLL_SECONDS, Tethered
 
 CORES_PER_JOB = ("hydra.launcher.cpus_per_task", "hydra.launcher.ray.remote.num_cpus")
-LAUNCHER_DEFAULTS = {
-    # At Hydra's 0, a run that reaches the time limit is not requeued.
-    "submitit_slurm": {"hydra.launcher.max_num_timeout": "100"},
-    # The plugin's defaults start a cluster of their own, and Ray refuses them for one that is running.
-    "ray": {"hydra.launcher.ray.init.address": "auto", "hydra.launcher.ray.init.object_store_memory": "null"},
-}
+# At Hydra's 0, a run that reaches the time limit is not requeued.
+LAUNCHER_DEFAULTS = {"submitit_slurm": {"hydra.launcher.max_num_timeout": "100"}}
 QUIET = ["hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"]
 
 
@@ -39,6 +36,7 @@ class ClusterLauncher:
 
     def __init__(self, options: dict[str, str], root: Path) -> None:
         self.name = options["hydra/launcher"]
+        require(self.name != "ray" or importlib.util.find_spec("ray"), "Ray comes with this package's 'cluster' extra")
         self.folder = root / ".launcher" / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"
         given = {key.lstrip("+") for key in options}
         added = {f"++{key}": value for key, value in LAUNCHER_DEFAULTS.get(self.name, {}).items() if key not in given}

@@ -39,7 +39,7 @@ class Planned:
         """The values that define the run, of those that were given."""
         return {key: self.values.get(key) for key in sorted({*ALWAYS_NAMED, *defining(self.given)})}
 
-    def is_held_by(self, saved: "Planned") -> bool:
+    def is_held_by(self, saved: Planned) -> bool:
         """A folder has resolved some values further, such as `backend=auto`, so what was typed counts too."""
         typed_alike = {key for key in self.given.keys() & saved.given.keys() if same(self.given[key], saved.given[key])}
         return saved.folder.parent.name.casefold().startswith(self.folder.parent.name.casefold()) and all(

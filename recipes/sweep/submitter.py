@@ -1,6 +1,7 @@
-"""The process that hands a sweep's jobs to a Hydra launcher, and stops them when the sweep is stopped or dies."""
+"""The process that hands a sweep's jobs to Slurm or Ray, and stops them when the sweep is stopped or dies."""
 
 import functools
+import importlib
 import json
 import signal
 import sys
@@ -10,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import hydra
+from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from torchrl_explore.errors import SettingError
 from torchrl_explore.recipes.settings.limits import shortened
@@ -21,14 +23,17 @@ from torchrl_explore.recipes.sweep.remote import run_job
 from torchrl_explore.recipes.sweep.tether import POLL_SECONDS
 
 PLAN, STOP = "plan.json", "stop"
+# Laid out as in Hydra's Ray plugin, whose own cloudpickle fails on Python 3.14. "auto" starts no cluster.
+RAY_OPTIONS = {"ray": {"init": {"address": "auto"}, "remote": {}}}
 
 
 def hydra_config(overrides: list[str]) -> DictConfig:
+    ConfigStore.instance().store("ray", RAY_OPTIONS, group="hydra/launcher")
     with hydra.initialize(version_base="1.3", job_name="torchrl-explore"):
         try:
             return hydra.compose(overrides=overrides, return_hydra_config=True)
         except HydraException as error:
-            hint = "the Slurm and Ray launchers come with this package's 'cluster' extra, Ray's up to Python 3.13"
+            hint = "the Slurm launcher comes with this package's 'cluster' extra"
             raise SettingError(f"{str(error).splitlines()[0]} ({hint})") from error
 
 
@@ -37,6 +42,16 @@ def multirun(task: functools.partial, count: int, overrides: list[str]) -> None:
     with hydra.initialize(version_base="1.3", job_name="torchrl-explore"):
         runner: Any = GlobalHydra.instance().hydra
         runner.multirun(None, task, [f"+run=range({count})", *overrides])
+
+
+def run_on_ray(task: functools.partial, count: int, overrides: list[str]) -> None:
+    ray, options = importlib.import_module("ray"), hydra_config(overrides).hydra.launcher.ray
+    init, needs = (OmegaConf.to_object(part) for part in (options.init, options.remote))
+    with ray.init(**init):
+        remote = ray.remote(lambda run: task(OmegaConf.create({"run": run}))).options(**needs)
+        results = [remote.remote(run) for run in range(count)]
+        ray.wait(results, num_returns=count)  # One that fails must not end the others.
+        ray.get(results)
 
 
 def main(folder: Path) -> None:
@@ -51,10 +66,11 @@ def main(folder: Path) -> None:
         queue = SlurmQueue(hydra_config(plan["overrides"]).hydra.launcher.submitit_folder)
     jobs = [Job(**job) for job in plan["jobs"]]
     task = functools.partial(run_job, jobs, stop_file, plan["launcher"].startswith("submitit"))
+    run_all = run_on_ray if plan["launcher"] == "ray" else multirun
 
     def launch() -> None:
         try:
-            multirun(task, len(jobs), plan["overrides"])
+            run_all(task, len(jobs), plan["overrides"])
         except Exception as error:
             if not stop_file.exists():
                 print(f"the launcher failed: {type(error).__name__}: {shortened(error, 500)}", file=sys.stderr)

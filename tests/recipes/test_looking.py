@@ -93,7 +93,7 @@ def test_filming_the_best_policy_leaves_the_weights_that_it_shares_alone(tmp_pat
         main(["evaluate", str(tmp_path), "policy=best", "--gif", str(tmp_path / "agent.gif")])
     _, policy, bonus, *_ = save_gif.call_args.args
     assert not {*map(id, policy.parameters())} & {*map(id, bonus.parameters())}
-    assert all(map(torch.equal, policy.parameters(), load_policy(tmp_path, "best").parameters()))
+    assert all(map(torch.equal, policy.parameters(), load_policy(tmp_path, "best").parameters(), strict=True))
 
 
 def test_a_folder_alone_imports_neither_a_wrapper_nor_a_bonus(tmp_path, capsys, own_code):

@@ -26,7 +26,7 @@ class Choice(distributions.Categorical):
         self._num_events = logits.shape[-1]
         distributions.Distribution.__init__(self, logits.shape[:-1], validate_args=False)
 
-    def expand(self, batch_shape: torch.Size, _instance: None = None) -> "Choice":  # type: ignore[override]
+    def expand(self, batch_shape: torch.Size, _instance: None = None) -> Choice:  # type: ignore[override]
         return Choice(self.logits.expand(*batch_shape, -1))
 
     def log_prob(self, value: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ Reader = Callable[[TensorDictBase], Steps]
 class BonusLoss(LossModule):
     """A bonus's loss. Minimise the sum of its `loss_*` entries; the others are for logging."""
 
-    def __init__(self, bonus: "Bonus") -> None:
+    def __init__(self, bonus: Bonus) -> None:
         super().__init__()
         self.bonus = bonus
 
@@ -173,10 +173,10 @@ class Bonus(BonusTransform, metaclass=FixesOptions):
             bonus.check_env(env)
         return bonus.to(specs.device)
 
-    def __add__(self, other: "Bonus") -> "Bonus":
+    def __add__(self, other: Bonus) -> Bonus:
         return Combined(self, other, "sum")
 
-    def __mul__(self, other: "Bonus") -> "Bonus":
+    def __mul__(self, other: Bonus) -> Bonus:
         return Combined(self, other, "product")
 
     # Settings.

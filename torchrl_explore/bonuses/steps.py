@@ -80,19 +80,19 @@ class Steps:
             self.saved.update(terms)
         return functools.reduce(torch.add, terms.values())
 
-    def of_part(self, name: str) -> "Steps":
+    def of_part(self, name: str) -> Steps:
         """The same steps, with only what the part `name` of a combined bonus saved."""
         prefix = f"{name}_"
         own = {key.removeprefix(prefix): value for key, value in self.saved.items() if key.startswith(prefix)}
         return replace(self, saved=Saved(own))
 
-    def sample(self, randomness: Randomness, count: int) -> "Steps":
+    def sample(self, randomness: Randomness, count: int) -> Steps:
         """Up to `count` steps at random, each as a row of its own."""
         picks = randomness.permutation(self.first.numel(), self.first.device)[:count, None]
         steps = self.at((picks // self.first.shape[1], picks % self.first.shape[1]))
         return replace(steps, first=torch.ones_like(steps.first))
 
-    def at(self, index: Tensor | tuple[Tensor, Tensor]) -> "Steps":
+    def at(self, index: Tensor | tuple[Tensor, Tensor]) -> Steps:
         """The envs, or the envs and times, at `index`."""
         return Steps(
             tuple(value[index] for value in self.observation),

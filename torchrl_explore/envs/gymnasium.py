@@ -26,7 +26,7 @@ def number(value: Any, name: str) -> float:
         return value
     try:
         return float((value if hasattr(value, "item") else np.asarray(value)).item())
-    except (ValueError, TypeError, RuntimeError):
+    except ValueError, TypeError, RuntimeError:
         raise SettingError(f"the env's {name} must be one number, not {' '.join(repr(value).split()):.80}") from None
 
 

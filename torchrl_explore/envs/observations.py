@@ -80,7 +80,7 @@ class Leaf:
         try:
             for name in self.path:
                 observation = observation[name]
-        except (LookupError, TypeError):
+        except LookupError, TypeError:
             raise SettingError(f"the env gave no {self.name}, which its observation_space has") from None
         return observation
 

@@ -68,5 +68,5 @@ class TrackedEnv(GymnasiumEnv):
 def first_two(positions: Any) -> np.ndarray:
     try:
         return np.array(positions, np.float32)[:, [0, 1]].copy()
-    except (ValueError, TypeError, IndexError):
+    except ValueError, TypeError, IndexError:
         raise SettingError(f"the env's position must be two numbers, not {positions[0]!r:.80}") from None

@@ -38,7 +38,7 @@ def read_wrapper(text: Any) -> Wrap:
         require(isinstance(parsed.func, ast.Name) and all(each.arg for each in parsed.keywords), "not one plain call")
         arguments = [ast.literal_eval(each) for each in parsed.args]
         options = {each.arg: ast.literal_eval(each.value) for each in parsed.keywords}
-    except (SyntaxError, ValueError, TypeError, AttributeError, RecursionError):
+    except SyntaxError, ValueError, TypeError, AttributeError, RecursionError:
         raise SettingError(f"the wrapper {text!r:.80} must have plain Python values as its arguments") from None
     return functools.partial(call_on, find_wrapper(call["module"], call["name"]), arguments, options)
 

@@ -27,7 +27,7 @@ from torchrl_explore.transforms.placement import BONUS_KEY
 
 Method = str | type[Bonus] | Bonus
 FilePath = str | os.PathLike[str]
-LIVING: "weakref.WeakSet[Shaper]" = weakref.WeakSet()
+LIVING: weakref.WeakSet[Shaper] = weakref.WeakSet()
 
 
 class Shaper(nn.Module):

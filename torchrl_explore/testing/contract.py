@@ -172,7 +172,7 @@ def is_idle(subject: Subject, name: str) -> bool:
         bonus.get_parameter(name).data.add_(shift)
         scored = bonus(batch.clone())
         results.append([scored[REWARD_KEY], *bonus.loss(scored).values()])
-    return all(map(torch.equal, *results))
+    return all(map(torch.equal, *results, strict=True))
 
 
 def check_update_moves_what_it_should(subject: Subject) -> None:

@@ -2,7 +2,6 @@
 
 import multiprocessing
 from collections.abc import Iterator, Sequence
-from typing import TypeAlias
 
 from tensordict import NestedKey, TensorDictBase, unravel_key
 from torchrl.envs import Compose, EnvBase, Transform
@@ -11,7 +10,7 @@ from torchrl_explore.errors import SettingError
 
 BONUS_KEY = "intrinsic_reward"
 REWARD_KEY = ("next", BONUS_KEY)
-Keys: TypeAlias = NestedKey | Sequence[NestedKey]
+type Keys = NestedKey | Sequence[NestedKey]
 
 
 def key_parts(key: NestedKey) -> tuple[str, ...]:

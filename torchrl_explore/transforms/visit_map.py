@@ -83,7 +83,7 @@ class VisitMap:
         self.whole = self.whole & (points == np.floor(points)).all(0)
         self._merge(np.floor(points / 2.0**self.exponents), np.stack([np.ones(len(bonus)), bonus], 1))
 
-    def absorb(self, other: "VisitMap") -> None:
+    def absorb(self, other: VisitMap) -> None:
         self.coarsen(other.exponents)
         self.whole = self.whole & other.whole
         self._merge(np.floor(other.cells / 2.0 ** (self.exponents - other.exponents)), other.sums)

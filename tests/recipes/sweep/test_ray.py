@@ -48,11 +48,17 @@ def cluster(tmp_path_factory):
             head.terminate()
 
 
-@pytest.mark.skipif(sys.version_info >= (3, 14), reason="Hydra's Ray launcher does not support it")
 def test_a_sweep(tmp_path, cluster):
-    result = run_command("train", "-m", *TINY_MAZE, "seed=1,2", "hydra/launcher=ray", cwd=tmp_path, env=cluster)
+    launcher = ["hydra/launcher=ray", "+hydra.launcher.ray.remote.num_cpus=1"]
+    result = run_command("train", "-m", *TINY_MAZE, "seed=1,2", *launcher, cwd=tmp_path, env=cluster)
     assert result.returncode == 0, result.stderr
     assert len(list(tmp_path.rglob("summary.json"))) == 2
+
+
+def test_what_a_run_needs_reaches_ray(tmp_path, cluster):
+    launcher = ["hydra/launcher=ray", "+hydra.launcher.ray.remote.num_gups=1"]
+    result = run_command("train", "-m", *TINY_MAZE, *launcher, cwd=tmp_path, env=cluster)
+    assert result.returncode and "num_gups" in result.stderr and not list(tmp_path.rglob("summary.json"))
 
 
 def test_workers_collect_with_fresh_weights_and_their_own_seeds(tmp_path, cluster):

@@ -57,7 +57,7 @@ class Scenery(nn.Module):
         sample = steps.at((envs, times))
         sides = zip(*(sample.embed(reader) for reader in self.readers), strict=True)
         before, after = ([values[:, 0] for values in side] for side in sides)
-        changed = torch.cat(list(map(CellReader.changed, self.readers, before, after)), 1)
+        changed = torch.cat(list(map(CellReader.changed, self.readers, before, after, strict=True)), 1)
         starts, arrivals = self._palettes(*before), self._palettes(*after)
         near, far = (1 - (arrivals * other).sum(1) for other in (starts, starts.roll(len(starts) // 2, 0)))
         motion = torch.stack([changed.float().mean(1), near, far], 1)[changed.any(1)]
@@ -65,7 +65,7 @@ class Scenery(nn.Module):
             self.motion.update(motion.median(0).values)
 
     def _palettes(self, *values: Tensor) -> Tensor:
-        counts = torch.cat(list(map(CellReader.palette, self.readers, values)), 1)
+        counts = torch.cat(list(map(CellReader.palette, self.readers, values, strict=True)), 1)
         return nn.functional.normalize(counts, p=1).sqrt_()
 
 

@@ -51,8 +51,8 @@ class Senses(nn.Module):
         starts, arrivals = zip(*(steps.embed(reader) for reader in self.readers), strict=True)
         cues = [encode(reader.cues, (starts[index], arrivals[index])) for index, reader in enumerate(self.readers)]
         codes, hashes, prints = self._describe(arrivals)
-        _, *of_fresh = self._describe(tuple(values[steps.fresh][None] for values in starts))
-        start_hashes, start_prints = map(steps.at_starts, (hashes, prints), (each[0] for each in of_fresh))
+        _, fresh_hashes, fresh_prints = self._describe(tuple(values[steps.fresh][None] for values in starts))
+        start_hashes, start_prints = steps.at_starts(hashes, fresh_hashes[0]), steps.at_starts(prints, fresh_prints[0])
         return Views(starts, arrivals, codes, start_hashes, hashes, start_prints, prints, torch.cat(cues, -1))
 
     def _describe(self, values: PerReader) -> tuple[PerReader, Tensor, Tensor]:
