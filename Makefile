@@ -42,6 +42,7 @@ benchmark: .venv/installed
 .venv-dev/installed: EXTRAS = fast,cluster,sb3,crafter,vizdoom,tune,dev
 %/installed: pyproject.toml
 	$(PYTHON) -m venv $*
-	$*/bin/pip install --quiet $(TORCH)
-	$*/bin/pip install --quiet --editable ".[$(EXTRAS)]"
+	$*/bin/pip install --quiet uv
+	$*/bin/uv pip install --quiet --python $* $(TORCH)
+	$*/bin/uv pip install --quiet --python $* --editable ".[$(EXTRAS)]"
 	touch $@

@@ -1,5 +1,6 @@
 """A quick start for a process that the command has to itself."""
 
+import atexit
 import contextlib
 import gc
 import os
@@ -27,6 +28,8 @@ def loading_torch() -> Iterator[None]:
         os.environ.setdefault("GOMP_SPINCOUNT", "0" if a_core_is_busy() else "2000")
     # Modules are never garbage, and searching their million objects for some takes a second, and again at the exit.
     gc.disable()
+    # Triton, which comes with torch, then lists its own as leaks while Python shuts down, after the last exit handler.
+    atexit.register(lambda: os.dup2(os.open(os.devnull, os.O_WRONLY), 2))
     try:
         yield
     finally:

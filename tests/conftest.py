@@ -11,6 +11,14 @@ settings.load_profile("quick")
 os.register_at_fork(before=gc.collect)
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Or each collection, such as the one before a fork, searches all that was imported.
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu") and not torch.cuda.is_available():

@@ -5,6 +5,7 @@ import importlib.resources
 import math
 import re
 from pathlib import Path
+from statistics import fmean, median
 from typing import Any
 
 import jinja2
@@ -52,8 +53,8 @@ def cell(name: str, values: list[float]) -> dict[str, str]:
         return format(value, {"frames_to_solve": ",.0f", "tv_share": ".1%", "success": ".1%"}.get(name, ".3f"))
 
     known = [value for value in values if not math.isnan(value)]
-    centre = (np.median if name == "frames_to_solve" else np.mean)(known) if known else math.nan
-    return {"centre": show(float(centre)), "seeds": " · ".join(map(show, values)) if len(values) > 1 and known else ""}
+    centre = (median if name == "frames_to_solve" else fmean)(known) if known else math.nan
+    return {"centre": show(centre), "seeds": " · ".join(map(show, values)) if len(values) > 1 and known else ""}
 
 
 def columns_that_apply(groups: list[Group]) -> list[str]:

@@ -45,10 +45,10 @@ def multirun(task: functools.partial, count: int, overrides: list[str]) -> None:
 
 
 def run_on_ray(task: functools.partial, count: int, overrides: list[str]) -> None:
-    ray, options = importlib.import_module("ray"), hydra_config(overrides).hydra.launcher.ray
-    init, needs = (OmegaConf.to_object(part) for part in (options.init, options.remote))
-    with ray.init(**init):
-        remote = ray.remote(lambda run: task(OmegaConf.create({"run": run}))).options(**needs)
+    ray = importlib.import_module("ray")
+    options: Any = OmegaConf.to_object(hydra_config(overrides).hydra.launcher.ray)
+    with ray.init(**options["init"]):
+        remote = ray.remote(lambda run: task(OmegaConf.create({"run": run}))).options(**options["remote"])
         results = [remote.remote(run) for run in range(count)]
         ray.wait(results, num_returns=count)  # One that fails must not end the others.
         ray.get(results)

@@ -14,7 +14,7 @@ def test_verdicts_under_a_tv(bonus, verdict):
 
 
 def test_the_command_prints_a_row_for_each_noise(capsys):
-    main(["diagnose", "bonus=EpisodicCount", "bonus.first_visit=false", "noise=patch+gaussian"])
+    main(["diagnose", "bonus=EpisodicCount", "bonus.first_visit=false", "noise=patch+gaussian", "observation=grid"])
     rows = [line.split() for line in capsys.readouterr().out.splitlines()[1:3]]
     assert [row[:2] for row in rows] == [["episodic_count", "patch"], ["episodic_count", "gaussian"]]
     assert rows[1][3] == "-"

@@ -39,7 +39,7 @@ class Branch(nn.Module):
                 if isinstance(layer, nn.Conv2d):
                     hooks.enter_context(layer.register_forward_hook(self._note_cost))
             self.size = self.body(torch.zeros(1, *inputs.shape)).shape[1]
-        self.body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.body.to(memory_format=torch.channels_last)
 
     def _note_cost(self, layer: nn.Conv2d, _: object, maps: Tensor) -> None:
         self.costs.append(maps.numel() * layer.weight[0].numel())

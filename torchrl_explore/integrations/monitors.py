@@ -9,7 +9,7 @@ import numpy as np
 class Settled(np.ndarray):
     """Returns that already include this step's reward, so that the monitor's `+=` leaves them as they are."""
 
-    def __iadd__(self, rewards: Any) -> Self:  # type: ignore[misc]
+    def __iadd__(self, rewards: Any) -> Self:  # type: ignore[misc, override]
         return self
 
 
