@@ -11,7 +11,7 @@ train: .venv/installed
 	.venv/bin/torchrl-explore train $(ARGS)
 
 test: .venv-dev/installed
-	$(DEV)/pytest -q -n 2
+	$(DEV)/pytest -q -n 2 --dist worksteal
 
 lint: .venv-dev/installed
 	$(DEV)/ruff check .
@@ -43,6 +43,6 @@ benchmark: .venv/installed
 %/installed: pyproject.toml
 	$(PYTHON) -m venv $*
 	$*/bin/pip install --quiet uv
-	$*/bin/uv pip install --quiet --python $* $(TORCH)
-	$*/bin/uv pip install --quiet --python $* --editable ".[$(EXTRAS)]"
+	$*/bin/uv pip install --quiet --compile-bytecode --python $* $(TORCH)
+	$*/bin/uv pip install --quiet --compile-bytecode --python $* --editable ".[$(EXTRAS)]"
 	touch $@
