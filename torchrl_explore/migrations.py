@@ -11,7 +11,7 @@ from typing import Any
 from torchrl_explore.envs.minigrid_levels import usable_backend
 from torchrl_explore.errors import SettingError, require
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 GATE_WEIGHTS = 4  # The weight tensors of format 2's `RepeatableNovelty`.
 Tree = dict[str, Any]
 # What a run of format 2 did where its files do not say. A preset or today's default must not fill these in.
@@ -164,5 +164,17 @@ def config_from_4(config: Tree) -> None:
     fill_default_bonus(config, scenery=False)
 
 
-CONFIG_STEPS = {1: config_from_1, 2: config_from_2, 3: config_from_3, 4: config_from_4}
-CHECKPOINT_STEPS = {1: checkpoint_from_1, 2: checkpoint_from_2, 3: checkpoint_from_3, 4: lambda checkpoint: None}
+def config_from_5(config: Tree) -> None:
+    if isinstance(bonus := config.get("bonus"), dict):
+        parts = set(re.split(r"[+*]", bonus.get("name", "")))
+        # Only its recorded options tell that a user's class derives from BYOL-Explore.
+        if parts & {"byol_explore", "byol_hindsight"} or {"belief_size", "target_half_life"} <= bonus.keys():
+            bonus.setdefault("standardize_images", False)
+
+
+def unchanged(checkpoint: Tree) -> None:
+    """The format differs in its settings alone."""
+
+
+CONFIG_STEPS = {1: config_from_1, 2: config_from_2, 3: config_from_3, 4: config_from_4, 5: config_from_5}
+CHECKPOINT_STEPS = {1: checkpoint_from_1, 2: checkpoint_from_2, 3: checkpoint_from_3, 4: unchanged, 5: unchanged}

@@ -87,18 +87,22 @@ class BYOLExplore(Bonus):
         action_size: int = 16,
         hidden: int = 128,
         layers: int = 1,
+        standardize_images: bool = True,
     ) -> dict[str, Any]:
         """A belief, an open loop and a predictor.
 
         Args:
-            belief: a policy's, to share. It then replaces `architecture`, `features` and `belief_size`.
+            belief: a policy's, to share. It then replaces the options of the encoder, and `belief_size`.
             belief_size: the state size of both GRUs.
             action_size: the size of the action's embedding.
             layers: the number of hidden layers in each MLP.
+            standardize_images: where the observation has an image, standardise each entry by its running mean and
+                deviation. Otherwise a still background outweighs what moves, and all targets collapse to one point.
         """
         require_positive(belief_size=belief_size, action_size=action_size, hidden=hidden, layers=layers)
         if belief is None:
-            encoder = feature_encoder(spaces, features, hidden, architecture)
+            standardize = standardize_images and any(space.is_image for space in spaces.observations.values())
+            encoder = feature_encoder(spaces, features, hidden, architecture, standardize)
             belief = Belief(encoder, encoder.size, spaces.action, belief_size)
         return {
             "belief": belief,
@@ -184,6 +188,12 @@ class BYOLExplore(Bonus):
     def _loops_carried(self) -> int:
         """The oldest loop ends at each step. At a horizon of 1 it is kept anyway, so that no entry is empty."""
         return max(1, self.horizon - 1)
+
+    def take_in(self, steps: Steps) -> None:
+        super().take_in(steps)
+        # An agent that shares the belief measures its inputs, and the target must read them in the same units.
+        for target, online in zip(self.target.buffers(), self.belief.encoder.buffers(), strict=True):
+            target.copy_(online)
 
     @torch.no_grad()
     def after_step(self) -> None:

@@ -121,6 +121,16 @@ def test_an_old_hindsight_run_keeps_its_bonus(tmp_path, name, horizon):
     assert (bonus.horizon, bonus.predictor.invariance_weight, settings.imitation.weight) == (horizon, 1, 0)
 
 
+@pytest.mark.parametrize("name", ["byol_hindsight", "byol_hindsight+rnd"])
+def test_an_old_byol_run_reads_its_images_as_it_did(tmp_path, name):
+    out, given = copied(tmp_path, "run_format_5_hindsight")
+    config = out / "config.yaml"
+    config.write_text(config.read_text().replace("name: byol_hindsight", f"name: {name}"))
+    assert RunFolder(out).read_config()[0].bonus.standardize_images is False
+    recipes.train(**given, frames=64, out=tmp_path / "new")
+    assert RunFolder(tmp_path / "new").read_config()[0].bonus.standardize_images is True
+
+
 def test_an_old_config_on_atari_gets_nothing_of_the_new_agent(tmp_path):
     out, _ = copied(tmp_path, "run_format_3")
     train(tmp_path / "next", "--config", str(out / "config.yaml"), "env=ALE/Pong-v5", "frames=64", "eval.max_steps=2")
