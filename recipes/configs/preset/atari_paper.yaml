@@ -31,6 +31,7 @@ when:
   bonus=byol_explore,byol_hindsight:
     include: byol_paper
     life_loss_terminal: false
+    agent: {center_images: true}  # Not in the paper. The shared encoder's embeddings would drift to one point.
     noise: {sticky_probability: 0.1}
   algorithm=dqn:
     dqn: {buffer_size: 50000}
